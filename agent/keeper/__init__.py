@@ -1,0 +1,1 @@
+"""The process that starts, limits and reaps tasks, and outlives the agent."""

@@ -1,0 +1,1 @@
+"""The cluster: its ledger, its jobs and where they run."""

@@ -1,0 +1,1 @@
+"""A replicated, durable log with one writer at a time."""

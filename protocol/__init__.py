@@ -1,0 +1,1 @@
+"""What two of covey's packages must agree on."""
