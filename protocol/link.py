@@ -1,0 +1,221 @@
+"""TCP between nodes: mutual TLS 1.3, with one certificate that every node derives from the cluster key."""
+
+import asyncio
+import contextlib
+import datetime
+import logging
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from .channel import Channel
+from .errors import ProtocolError
+from .sealing import derive
+
+CONNECT_TIMEOUT_S = 5.0
+HANDSHAKE_TIMEOUT_S = 5.0
+HANDSHAKES = 128
+CONNECTIONS = 30_000
+
+# With every place taken, a handshake this old makes room for the next connection. A crowd of real nodes
+# therefore waits its turn in the kernel's queue, while idle connections cannot keep anybody out.
+_HANDSHAKE_TURN_S = 0.5
+_CLOSE_TIMEOUT_S = 30.0
+_BACKLOG = 4096
+
+Handler = Callable[[Channel], Awaitable[None]]
+
+_log = logging.getLogger(__name__)
+
+
+class WrongKeyError(ConnectionError):
+    """The other end speaks TLS, but not with this cluster's certificate."""
+
+
+class Link:
+    def __init__(self, key: bytes) -> None:
+        certificate, private = _credentials(key)
+        self._client = _context(ssl.PROTOCOL_TLS_CLIENT, certificate, private)
+        self._server = _context(ssl.PROTOCOL_TLS_SERVER, certificate, private)
+        self._server.num_tickets = 0
+
+    async def connect(self, host: str, port: int, timeout: float = CONNECT_TIMEOUT_S) -> Channel:
+        """Raises OSError: among others ConnectionRefusedError, TimeoutError and `WrongKeyError`."""
+        try:
+            async with asyncio.timeout(timeout):
+                reader, writer = await asyncio.open_connection(
+                    host, port, ssl=self._client, server_hostname="", ssl_shutdown_timeout=_CLOSE_TIMEOUT_S
+                )
+        except ssl.SSLCertVerificationError:
+            raise WrongKeyError(f"{host} port {port} has another cluster key") from None
+        except TimeoutError:
+            raise TimeoutError(f"{host} port {port} did not answer within {timeout:g} s") from None
+        return Channel(reader, writer)  # both event loops set TCP_NODELAY on what they open
+
+    async def listen(self, host: str, port: int, handler: Handler) -> "Listener":
+        """Call `handler` for each peer that has the key. An empty host means all addresses."""
+        return Listener(bind(host, port, socket.SOCK_STREAM), self._server, handler)
+
+
+def bind(host: str, port: int, kind: socket.SocketKind) -> socket.socket:
+    """A non-blocking socket. With an empty host it serves IPv4 and, where the host has it, IPv6."""
+    host = host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+    family, _, _, _, address = socket.getaddrinfo(host, port, type=kind)[0]
+    bound = socket.socket(family, kind)
+    try:
+        if family == socket.AF_INET6:
+            bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        if kind == socket.SOCK_STREAM:
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted sockets inherit it
+        bound.bind(address)
+        bound.setblocking(False)
+    except OSError:
+        bound.close()
+        raise
+    return bound
+
+
+class Listener:
+    """Accepts by hand, since asyncio's server cannot bound the connections that are still in handshake."""
+
+    def __init__(self, listening: socket.socket, context: ssl.SSLContext, handler: Handler) -> None:
+        self.sockets = (listening,)
+        self._context = context
+        self._handler = handler
+        self._loop = asyncio.get_running_loop()
+        self._connections: set[asyncio.Task[None]] = set()
+        self._handshakes: dict[asyncio.Task[Any], float] = {}  # when each began, oldest first
+        self._rest: asyncio.TimerHandle | None = None
+        self._closed = asyncio.Event()
+        listening.listen(_BACKLOG)
+        self._resume()
+
+    @property
+    def port(self) -> int:
+        return self.sockets[0].getsockname()[1]
+
+    def close(self) -> None:
+        """Stop listening, and cancel the handlers."""
+        if self._closed.is_set():
+            return
+        self._closed.set()
+        if self._rest is not None:
+            self._rest.cancel()
+        self._loop.remove_reader(self.sockets[0].fileno())
+        self.sockets[0].close()
+        for task in self._connections:
+            task.cancel()
+
+    async def wait_closed(self) -> None:
+        await self._closed.wait()
+        if self._connections:
+            await asyncio.wait(self._connections)
+
+    async def serve_forever(self) -> None:
+        async with self:
+            await self._closed.wait()
+
+    async def __aenter__(self) -> "Listener":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+        await self.wait_closed()
+
+    def _resume(self) -> None:
+        self._rest = None
+        self._loop.add_reader(self.sockets[0].fileno(), self._accept)
+
+    def _pause(self) -> None:
+        self._loop.remove_reader(self.sockets[0].fileno())
+        self._rest = self._loop.call_later(0.02, self._resume)
+
+    def _accept(self) -> None:
+        for _ in range(16):
+            if len(self._connections) >= CONNECTIONS or not self._make_room():
+                self._pause()
+                return
+            try:
+                accepted, _ = self.sockets[0].accept()
+            except BlockingIOError:
+                return
+            except OSError:  # out of descriptors, most likely
+                self._pause()
+                return
+            task = self._loop.create_task(self._serve(accepted))
+            self._handshakes[task] = self._loop.time()
+            self._connections.add(task)
+            task.add_done_callback(self._connections.discard)
+
+    def _make_room(self) -> bool:
+        if len(self._handshakes) < HANDSHAKES:
+            return True
+        oldest, began = next(iter(self._handshakes.items()))
+        if self._loop.time() < began + _HANDSHAKE_TURN_S:
+            return False
+        del self._handshakes[oldest]
+        oldest.cancel()
+        return True
+
+    async def _serve(self, accepted: socket.socket) -> None:
+        reader = asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(reader)
+        try:
+            transport, _ = await self._loop.connect_accepted_socket(
+                lambda: protocol,
+                accepted,
+                ssl=self._context,
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
+                ssl_shutdown_timeout=_CLOSE_TIMEOUT_S,
+            )
+        except OSError:
+            return
+        finally:
+            if task := asyncio.current_task():
+                self._handshakes.pop(task, None)
+        channel = Channel(reader, asyncio.StreamWriter(transport, protocol, reader, self._loop))
+        try:
+            with contextlib.suppress(OSError, ProtocolError):
+                await self._handler(channel)
+        except Exception:
+            _log.exception("serving a connection from another node failed")
+        finally:
+            channel.close()
+
+
+def _credentials(key: bytes) -> tuple[bytes, bytes]:
+    """The certificate and its private key. Ed25519 signs deterministically, so all nodes get the same."""
+    private = Ed25519PrivateKey.from_private_bytes(derive(key, "link"))
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "covey")])
+    certificate = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=private.public_key(),
+        serial_number=1,
+        not_valid_before=datetime.datetime(1970, 1, 1),
+        not_valid_after=datetime.datetime(9999, 12, 31),
+    ).sign(private, None)
+    return (
+        certificate.public_bytes(Encoding.PEM),
+        private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+    )
+
+
+def _context(side: Any, certificate: bytes, private: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(cadata=certificate.decode())
+    # `ssl` loads a private key only from a path. This file exists in memory alone.
+    with open(os.memfd_create("covey-link"), "wb", buffering=0) as memory:
+        memory.write(certificate + private)
+        context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
+    return context
