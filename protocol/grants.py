@@ -80,6 +80,7 @@ class Report(Struct, tag="report", omit_defaults=True):
     outcomes: list[Outcome]
     closed: bool = False  # nothing runs, and the tasks after these never will: they are handed back
     ready: bool = False
+    keep: int | None = None  # the grant is cut down to this many tasks; the rest are handed back
 
 
 class Inventory(Struct, tag="inventory"):

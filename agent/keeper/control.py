@@ -1,0 +1,58 @@
+"""What an agent and its keeper tell each other on the keeper's socket, besides grants and reports.
+
+A connection opens with `Settings`, which makes it the agent's, or with `Attach`, which makes it a stream.
+"""
+
+import contextlib
+import os
+from collections.abc import Generator
+
+from msgspec import Struct
+
+from ...protocol.grants import FromKeeper, ToKeeper
+from ...protocol.local import Caller
+
+
+class Settings(Struct, tag="settings", frozen=True):
+    node: str  # its name, for COVEY_NODE
+    jar_digest: str  # a keeper that runs another one executes itself anew
+    cpus: tuple[int, ...]  # on offer
+    memory: int  # on offer
+    no_pin: bool = False
+    python: str = ""  # the interpreter that has the agent's code; `KeeperHandle` fills it in
+
+
+class Attach(Struct, tag="attach"):
+    caller: Caller
+
+
+class Resync(Struct, tag="resync"):
+    """Answered by exactly one `Inventory`."""
+
+
+class Shutdown(Struct, tag="shutdown"):
+    pass
+
+
+class Condition(Struct, tag="condition", frozen=True):
+    """The answer to `Settings`, and sent again soon after any change."""
+
+    pid: int
+    tasks: int
+    trouble: str | None
+    cgroup: str | None  # the folder of the cgroup that holds all tasks
+
+
+Opening = Settings | Attach
+FromAgent = ToKeeper | Resync | Shutdown
+ToAgent = FromKeeper | Condition
+
+
+@contextlib.contextmanager
+def socket_path(folder: str) -> Generator[str]:
+    """A name for the keeper's socket that fits a socket address, however long `folder` is."""
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/keeper.sock"
+    finally:
+        os.close(descriptor)
