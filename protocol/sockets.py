@@ -1,8 +1,14 @@
 """Unix stream sockets at paths of any length. The `covey` command imports this, so it imports little."""
 
+from __future__ import annotations
+
+import _socket
 import os
-import socket
 import struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket  # Three milliseconds to import, which the `covey` command does without.
 
 LOCAL_SOCKET = "covey.sock"  # in a node's folder
 SYSTEM_FOLDER = "/var/lib/covey"
@@ -25,7 +31,7 @@ def listen(path: str | os.PathLike[str], mode: int = 0o600) -> socket.socket:
     sock = _open(draft, bind=True)
     try:
         os.chmod(draft, mode)
-        sock.listen(socket.SOMAXCONN)
+        sock.listen(_socket.SOMAXCONN)
         sock.setblocking(False)
         os.rename(draft, path)
     except BaseException:
@@ -36,23 +42,30 @@ def listen(path: str | os.PathLike[str], mode: int = 0o600) -> socket.socket:
 
 def peer(sock: socket.socket) -> tuple[int, int, int]:
     """The process, user and group ids of the other end, as the kernel saw them when it connected."""
-    return _CREDENTIALS.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return _CREDENTIALS.unpack(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, _CREDENTIALS.size))
 
 
-def _open(path: str, bind: bool) -> socket.socket:
-    sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-    attach = sock.bind if bind else sock.connect
+def attach(sock: _socket.socket, path: str, bind: bool = False) -> None:
+    """Connects or binds the socket, and closes it if that fails."""
+    act = sock.bind if bind else sock.connect
     try:
         if len(os.fsencode(path)) <= _ADDRESS_BYTES:
-            attach(path)
+            act(path)
         else:
             folder, name = os.path.split(path)
             handle = os.open(folder, os.O_PATH | os.O_DIRECTORY)
             try:
-                attach(f"/proc/self/fd/{handle}/{name}")
+                act(f"/proc/self/fd/{handle}/{name}")
             finally:
                 os.close(handle)
     except BaseException:
         sock.close()
         raise
+
+
+def _open(path: str, bind: bool) -> socket.socket:
+    import socket
+
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    attach(sock, path, bind)
     return sock
