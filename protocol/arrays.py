@@ -43,7 +43,7 @@ def to_text(spans: Iterable[Span]) -> str:
 def _range(part: str) -> range:
     if not (match := _PART.fullmatch(part.strip())):
         raise UsageError(
-            f"--array: {quote(part)} is not an index or a range; write it like 1-100, 0-90:10, 1,5,9 or 1-100%8"
+            f"--array: {quote(part)} is no index or range; write it like 1-100, 0-90:10, 1,5,9 or 1-100%8"
         )
     first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
     if last < first:

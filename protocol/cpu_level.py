@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .errors import UsageError
 from .units import quote
@@ -78,3 +78,10 @@ def refusal(required: str, level: str, flags: Iterable[str]) -> str:
         baseline = max(shared, key=lambda each: (len(each.ancestors), each.name)).name
         text += f" ({required} means {wanted.vendor} CPUs only; {baseline} admits every vendor)"
     return text
+
+
+def arm_vendor(implementer: str) -> str | None:
+    """The vendor behind a `CPU implementer` code such as 0x41."""
+    from archspec.cpu.schema import TARGETS_JSON
+
+    return cast(dict[str, str], TARGETS_JSON["conversions"]["arm_vendors"]).get(implementer)

@@ -49,6 +49,7 @@ class Vitals(Struct, frozen=True, array_like=True):
     memory_bandwidth_bytes_per_second: float | None = None  # as one core sees it
 
     utilization: Utilization | None = None
+    clock_offset_seconds: float | None = None  # how far the wall clock is ahead of the leader's
 
     def as_map(self) -> dict[str, Any]:
         """For JSON, where the numbers need their names."""
