@@ -1,0 +1,51 @@
+"""Waiting jobs that differ in nothing that placement cares about. They are weighed as one."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import TYPE_CHECKING
+
+from sortedcontainers import SortedList
+
+from .hostsets import EVERY
+from .model import Demand
+from .shape import Shape
+from .shares import Account
+
+if TYPE_CHECKING:
+    from .reservations import Reservation
+    from .sieve import Entry, Sieve
+
+LAST = 1 << 127  # a rank behind every job
+
+
+def rank_of(priority: int, job: int) -> int:
+    """A job's place in its user's queue. The lowest goes first."""
+    return (-priority << 64) + job
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    account: Account
+    shape: Shape
+    memory: int
+    priority: int
+    seconds: float  # the time limit
+    prefer: tuple[tuple[str, int], ...]
+    avoid: tuple[str, ...]
+    rank: int  # of its first job
+    key: object = None
+    jobs: "SortedList[int]" = field(default_factory=SortedList[int])
+    tasks: int = 0
+    unseen: int = EVERY  # hosts that it has not been tried on. It fits on no other, unless that is opened
+    entries: "list[tuple[Sieve, Entry]]" = field(default_factory=list["tuple[Sieve, Entry]"])
+    reservation: "Reservation | None" = None
+
+    @classmethod
+    def of(cls, demand: Demand, shape: Shape, account: Account) -> "Line":
+        needs, seconds = demand.needs, inf if demand.time_limit is None else demand.time_limit
+        rank = rank_of(demand.priority, demand.job)
+        return cls(account, shape, needs.memory, demand.priority, seconds, needs.prefer, demand.avoid, rank)
+
+    @property
+    def first(self) -> int:
+        return self.rank & ((1 << 64) - 1)

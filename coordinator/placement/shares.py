@@ -1,0 +1,81 @@
+"""Fair share: whoever holds least, and has used least of late, goes first."""
+
+from bisect import insort
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from ...protocol.job import Allocation
+from ...protocol.node import Offer
+from .hostsets import Trait
+from .shape import CPU
+
+if TYPE_CHECKING:
+    from .sieve import Sieve
+
+HALF_LIFE_S = 300.0
+_FORGOTTEN = 1e-3  # millicpus
+_STANDING = attrgetter("standing")
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    user: str
+    held: int = 0  # millicpus
+    recent: float = 0.0  # a moving average of `held`
+    updated: float = 0.0
+    standing: float = 0.0  # their sum. The lowest goes first
+    sieves: "dict[Trait | None, Sieve]" = field(default_factory=dict["Trait | None", "Sieve"])
+    reservations: int = 0
+    seniority: int = 0  # of its reservations, against other users'. The lowest goes first
+
+    def advance(self, now: float, change: int = 0) -> None:
+        if now > self.updated:
+            self.recent = self.held + (self.recent - self.held) * 0.5 ** ((now - self.updated) / HALF_LIFE_S)
+        self.updated = now
+        self.held += change
+        self.standing = self.held + self.recent
+
+
+def charge(allocation: Allocation, offer: Offer | None) -> int:
+    """Its CPUs, or as many as match its part of the host's memory or GPUs, if that is more."""
+    millicpus = len(allocation.cpus) * allocation.share
+    if offer is not None:
+        if allocation.memory and offer.memory:
+            millicpus = max(millicpus, CPU * len(offer.cpus) * allocation.memory // offer.memory)
+        if allocation.gpus and offer.gpus:
+            millicpus = max(millicpus, CPU * len(offer.cpus) * len(allocation.gpus) // len(offer.gpus))
+    return millicpus
+
+
+class Shares:
+    def __init__(self) -> None:
+        self.accounts: dict[str, Account] = {}
+        self.waiting: list[Account] = []  # those with waiting jobs, in their turn
+
+    def account(self, user: str) -> Account:
+        account = self.accounts.get(user)
+        if account is None:
+            account = self.accounts[user] = Account(user)
+        return account
+
+    def join(self, account: Account) -> None:
+        insort(self.waiting, account, key=_STANDING)
+
+    def leave(self, account: Account) -> None:
+        self.waiting.remove(account)
+
+    def change(self, user: str, millicpus: int, now: float) -> None:
+        account = self.account(user)
+        account.advance(now, millicpus)
+        if account.sieves and len(self.waiting) > 1:
+            self.leave(account)
+            self.join(account)
+
+    def advance(self, now: float) -> None:
+        """Let everybody's past use fade, and forget those who have gone."""
+        for account in list(self.accounts.values()):
+            account.advance(now)
+            if account.standing < _FORGOTTEN and not account.sieves:
+                del self.accounts[account.user]
+        self.waiting.sort(key=_STANDING)
