@@ -3,14 +3,12 @@
 A connection opens with `Settings`, which makes it the agent's, or with `Attach`, which makes it a stream.
 """
 
-import contextlib
-import os
-from collections.abc import Generator
-
 from msgspec import Struct
 
 from ...protocol.grants import FromKeeper, ToKeeper
 from ...protocol.local import Caller
+
+SOCKET = "keeper.sock"  # in the keeper's folder
 
 
 class Settings(Struct, tag="settings", frozen=True):
@@ -46,13 +44,3 @@ class Condition(Struct, tag="condition", frozen=True):
 Opening = Settings | Attach
 FromAgent = ToKeeper | Resync | Shutdown
 ToAgent = FromKeeper | Condition
-
-
-@contextlib.contextmanager
-def socket_path(folder: str) -> Generator[str]:
-    """A name for the keeper's socket that fits a socket address, however long `folder` is."""
-    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{descriptor}/keeper.sock"
-    finally:
-        os.close(descriptor)

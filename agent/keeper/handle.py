@@ -6,20 +6,18 @@ import logging
 import os
 import select
 import signal
-import socket
-import struct
 import sys
 from collections.abc import Callable
 
 import msgspec
 
-from ...protocol import limits
+from ...protocol import limits, sockets
 from ...protocol.channel import Channel
 from ...protocol.errors import ProtocolError, UnavailableError
 from ...protocol.grants import FromKeeper, Inventory, ToKeeper
 from ...protocol.local import Caller
 from ...protocol.streams import Broken
-from .control import Attach, Condition, Resync, Settings, Shutdown, ToAgent, socket_path
+from .control import SOCKET, Attach, Condition, Resync, Settings, Shutdown, ToAgent
 
 __all__ = ["KeeperHandle", "Settings", "stop_keeper"]
 
@@ -141,8 +139,9 @@ class KeeperHandle:
             writer.close()
 
     async def _connect(self) -> Channel:
-        with socket_path(self._folder) as path:
-            return Channel(*await asyncio.open_unix_connection(path, limit=_COPY_BYTES))
+        # Off the loop, since it blocks once a frozen keeper's backlog is full.
+        connection = await asyncio.to_thread(sockets.connect, f"{self._folder}/{SOCKET}")
+        return Channel(*await asyncio.open_unix_connection(sock=connection, limit=_COPY_BYTES))
 
     async def _reach(self) -> Channel | None:
         """A connection to the keeper, which is started if need be. None if there is none left to stop."""
@@ -245,13 +244,11 @@ def _await_exit(pid: int | None, first: signal.Signals | None = None) -> bool:
 
 def stop_keeper(folder: str | os.PathLike[str]) -> bool:
     """Stop a keeper that has no agent, and its tasks. Blocks until it is gone; False if there was none."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        try:
-            with socket_path(os.fspath(folder)) as path:
-                connection.connect(path)
-        except (FileNotFoundError, ConnectionRefusedError):
-            return False
-        pid: int = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+    try:
+        with sockets.connect(os.path.join(folder, SOCKET)) as connection:
+            pid = sockets.peer(connection)[0]
+    except (FileNotFoundError, ConnectionRefusedError):
+        return False
     if not _await_exit(pid, signal.SIGTERM):
         raise UnavailableError(f"the keeper (process {pid}) did not stop; a task may hang on a dead mount")
     return True

@@ -1,0 +1,161 @@
+"""A task's standard input and output, on the shepherd's side."""
+
+import contextlib
+import fcntl
+import os
+import termios
+
+from ...protocol.grants import Run
+from ...protocol.streams import STDERR, STDOUT, Input, Resize
+from .spawn import FileAction, fill, open_output
+
+CHUNK_BYTES = 256 << 10
+_PIPE_BYTES = 64 << 10
+
+
+def widen(pipe: int, size: int) -> None:
+    with contextlib.suppress(OSError):  # A user's pipes have a quota.
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, size)
+
+
+class Inlet:
+    """Passes a client's input on to the task. Input may come before the task does."""
+
+    def __init__(self, window: tuple[int, int]) -> None:
+        self.descriptor: int | None = None
+        self.offset = 0  # how much the task has been given
+        self.closed = False
+        self._window = window
+        self._pending = memoryview(b"")
+        self._ending = False
+        self._terminal = False
+        self._hung_up = False
+
+    @property
+    def ready(self) -> bool:
+        """Whether `pump` has something to do."""
+        return self.descriptor is not None and (bool(self._pending) or self._ending)
+
+    @property
+    def drained(self) -> bool:
+        return not self._pending
+
+    @property
+    def hung_up(self) -> bool:
+        return self._terminal and self._hung_up
+
+    def connect(self, descriptor: int, terminal: bool) -> None:
+        self.descriptor, self._terminal = descriptor, terminal
+        os.set_blocking(descriptor, False)
+        self._resize()
+
+    def take(self, message: Input | Resize | None) -> None:
+        if message is None:
+            self._ending = self._hung_up = True
+        elif isinstance(message, Resize):
+            self._window = message.rows, message.columns
+            self._resize()
+        elif not self.closed and not self._ending:
+            known = self.offset + len(self._pending) - message.offset
+            if known >= 0:
+                self._pending = memoryview(bytes(self._pending) + message.data[known:])
+                self._ending = message.end
+
+    def pump(self) -> None:
+        if self.descriptor is None:
+            return
+        try:
+            if self._pending:
+                written = os.write(self.descriptor, self._pending)
+                self.offset += written
+                self._pending = self._pending[written:]
+            if self._ending and not self._pending:
+                if self._terminal:
+                    os.write(self.descriptor, b"\x04\x04")  # The first may only finish a line.
+                self.close()
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.close()
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+        self.descriptor, self.closed, self._pending = None, True, memoryview(b"")
+
+    def _resize(self) -> None:
+        if self._terminal and self.descriptor is not None:
+            rows, columns = (min(max(size, 0), 0xFFFF) for size in self._window)
+            termios.tcsetwinsize(self.descriptor, (rows, columns))
+
+
+class Stdio:
+    """The descriptors of one task.
+
+    The shepherd keeps the writing ends open too. So a pipe never reports its end, which would wake the
+    shepherd once more for each task, and a terminal outlasts a program that reopens it.
+    """
+
+    def __init__(self) -> None:
+        self.files: list[FileAction] = []
+        self.outlets: dict[int, int] = {}  # the stream that each descriptor carries
+        self._kept: list[int] = []
+        self._lent: list[int] = []
+
+    def open(self, run: Run, index: int, inlet: Inlet | None) -> None:
+        output, error = run.program.output, run.program.error
+        if inlet and run.program.input == "pty":
+            return self._open_terminal(inlet)
+        if inlet:
+            reading, writing = os.pipe()
+            self._lent.append(reading)
+            widen(writing, CHUNK_BYTES)
+            inlet.connect(writing, terminal=False)
+            self.files.append((os.POSIX_SPAWN_DUP2, reading, 0))
+        first = self._open_stream(STDOUT, output, run, index)
+        if output is not None and (
+            error is None or fill(error, run.job, index) == fill(output, run.job, index)
+        ):
+            second = first
+        else:
+            second = self._open_stream(STDERR, error, run, index)
+        self.files += (os.POSIX_SPAWN_DUP2, first, 1), (os.POSIX_SPAWN_DUP2, second, 2)
+        return None
+
+    def spawned(self) -> None:
+        while self._lent:
+            os.close(self._lent.pop())
+
+    def read(self, outlet: int) -> bytes:
+        try:
+            data = os.read(outlet, CHUNK_BYTES)
+        except OSError:
+            return b""
+        if len(data) == _PIPE_BYTES:
+            widen(outlet, CHUNK_BYTES)
+        return data
+
+    def close(self) -> None:
+        self.spawned()
+        while self._kept:
+            os.close(self._kept.pop())
+        self.outlets.clear()
+
+    def _open_stream(self, stream: int, pattern: bytes | None, run: Run, index: int) -> int:
+        if pattern is not None:
+            self._lent.append(open_output(pattern, run, index))
+            return self._lent[-1]
+        reading, writing = os.pipe()
+        self._kept += reading, writing
+        os.set_blocking(reading, False)
+        self.outlets[reading] = stream
+        return writing
+
+    def _open_terminal(self, inlet: Inlet) -> None:
+        ours, theirs = os.openpty()
+        self._kept += ours, theirs
+        self.outlets[ours] = STDOUT
+        inlet.connect(os.dup(ours), terminal=True)
+        # A session's leader gets its controlling terminal by opening it.
+        self.files.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(theirs), os.O_RDWR, 0))
+        self.files += (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)
