@@ -57,7 +57,9 @@ class Halt(Struct, tag="halt"):
 
 
 class Cut(Struct, tag="cut"):
-    """Start no task from offset `keep` on. Answer `Table.cut` after collecting the outcomes so far."""
+    """Start no task from offset `keep` on. Once the runner is sure to see this before it starts another,
+    collect its outcomes and then answer `Table.cut`.
+    """
 
     grant: int
     keep: int

@@ -7,7 +7,6 @@ import math
 import os
 import signal
 import socket
-import time
 
 import msgspec
 from msgspec import Struct
@@ -15,16 +14,16 @@ from msgspec import Struct
 from ...protocol import sockets
 from ...protocol.channel import Channel
 from ...protocol.errors import ProtocolError
-from ...protocol.job import Ending
 from ...protocol.limits import GREETING_BYTES
 from ..notify import notify
-from . import journal, memory, processes
-from .actions import Begin, Halt, Kill, Store, Tell
+from . import journal, processes
+from .actions import Begin, Kill, Store, Tell
 from .contain import Cgroups
 from .control import SOCKET, Attach, Condition, FromAgent, Opening, Resync, Settings, Shutdown
 from .crew import Crew
 from .member import Member
 from .nursery import Nursery
+from .sampler import sample
 from .scratch import remove_tree
 from .serve import Stream
 from .tasks import State, Table
@@ -33,8 +32,6 @@ log = logging.getLogger(__name__)
 
 _CONDITION_S = 0.1
 _JOURNAL_RETRY_S = 2.0
-_SAMPLE_S = 0.2
-_SAMPLE_UNLIMITED_S = 1.0
 _EXIT_PATIENCE_S = 2.0
 _AGENT_BACKLOG_BYTES = 256 << 20
 _opening: msgspec.msgpack.Decoder[Opening] = msgspec.msgpack.Decoder(Opening)
@@ -81,6 +78,7 @@ class Keeper:
         self._tick: asyncio.TimerHandle | None = None
         self._tick_at = math.inf
         self._active = asyncio.Event()  # set by every step
+        self._busy = asyncio.Event()  # set while tasks run
         self._stopping = False
         self._stopped = asyncio.Event()
 
@@ -88,20 +86,21 @@ class Keeper:
         processes.adopt_orphans()
         self._nursery.start_zygote()
         self._loop.set_exception_handler(_crash)
-        for member in self._estate.members:
-            self._crew.adopt(member)
+        while self._estate.members:
+            self._crew.adopt(self._estate.members.pop())
         for number in (signal.SIGTERM, signal.SIGINT):
             self._loop.add_signal_handler(number, self._stop)
         # uvloop keeps SIGCHLD from `add_signal_handler`.
-        signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._crew.reap))
+        signal.signal(signal.SIGCHLD, self._note_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGHUP])
         listener = socket.socket(fileno=os.dup(self._estate.listener))
         server = await asyncio.start_unix_server(self._accept, sock=listener, backlog=socket.SOMAXCONN)
-        self._crew.reap()
+        self._reap()
         notify("READY=1")
         async with asyncio.TaskGroup() as group:
             chores = [
-                group.create_task(each) for each in (self._crew.logs.sweep(), self._tend(), self._sample())
+                group.create_task(each)
+                for each in (self._crew.logs.sweep(), self._tend(), sample(self._crew, self._busy))
             ]
             await self._stopped.wait()
             server.close()
@@ -111,17 +110,26 @@ class Keeper:
             for chore in chores:
                 chore.cancel()
 
+    def _note_child(self, *_: object) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._reap)
+
+    def _reap(self) -> None:
+        self._crew.pool.reap()
+        self._step()
+
     def _stop(self) -> None:
         if not self._stopping:
             self._stopping = True
             notify("STOPPING=1")
+            self._send_condition()
             self._table.evict("its node was stopped", processes.now())
             self._step()
 
     async def _take_leave(self) -> None:
-        self._crew.dismiss_all()
+        self._crew.pool.dismiss_idle()
         self._nursery.stop_zygote()
-        while self._crew.members or processes.Census().children(os.getpid()):
+        while self._crew.pool.members or processes.Census().children(os.getpid()):
             await asyncio.sleep(0.005)
         while self._agent and self._agent.backlog:
             await asyncio.sleep(0.005)
@@ -136,6 +144,8 @@ class Keeper:
             for action in actions:
                 if isinstance(action, Store):
                     stored = self._journal.store(action.records, action.sync)
+                    if not stored:
+                        self._send_condition()
                     if action.sync:
                         table.synced(stored, processes.now())
                 elif isinstance(action, Tell):
@@ -155,12 +165,15 @@ class Keeper:
             self._tick_at = deadline
             self._tick = self._loop.call_later(min(deadline - processes.now(), 3600) + 0.001, self._keep_time)
         self._active.set()
+        if crew.working:
+            self._busy.set()
         if self._stopping and table.idle:
             self._stopped.set()
 
     def _keep_time(self) -> None:
         self._tick, self._tick_at = None, math.inf
-        self._crew.collect_all()
+        for member in list(self._crew.working.values()):
+            self._crew.collect(member)
         self._table.tick(processes.now())
         self._step()
 
@@ -179,44 +192,14 @@ class Keeper:
                 self._active.set()
 
     def _send_condition(self) -> None:
-        cgroups, trouble = self._estate.cgroups, self._journal.trouble or self._upgrade_trouble
+        cgroups = self._estate.cgroups
+        trouble = (
+            "its keeper is stopping" if self._stopping else self._journal.trouble or self._upgrade_trouble
+        )
         condition = Condition(os.getpid(), self._table.tasks_held, trouble, cgroups and cgroups.tasks)
         if self._agent and condition != self._condition:
             self._condition = condition
             self._agent.send(condition)
-
-    async def _sample(self) -> None:
-        if self._estate.cgroups and "memory" in self._estate.cgroups.controllers:
-            return
-        pause, sampled_at = _SAMPLE_S, 0.0
-        while True:
-            await asyncio.sleep(pause)
-            while not self._crew.working:
-                await self._active.wait()
-                await asyncio.sleep(_SAMPLE_S)
-            started = time.time()
-            running = [
-                (member.pid, shift, shift.task, shift.begin.grant)
-                for member in self._crew.working.values()
-                if (shift := member.shift) and member.pid and abs(started - shift.task.since) > _SAMPLE_S / 2
-            ]
-            limits = [(pid, grant.allocation.memory) for pid, _, _, grant in running]
-            recent = abs(started - sampled_at) < _SAMPLE_UNLIMITED_S
-            if not running or (recent and not any(limit for _, limit in limits)):
-                continue
-            sizes = await asyncio.to_thread(memory.measure, limits, self._crew.settings.memory)
-            sampled_at = time.time()
-            pause = min(max(_SAMPLE_S, 10 * (sampled_at - started)), 5.0)
-            uses: list[memory.Use] = []
-            offsets: dict[int, int] = {}
-            for (_, shift, task, grant), size in zip(running, sizes, strict=True):
-                if shift.task is task:
-                    task.peak_bytes, offsets[grant.id] = max(task.peak_bytes, size), shift.offset
-                    uses.append(memory.Use(grant.id, grant.allocation, size))
-            for grant, reason in memory.victims(uses, self._crew.settings):
-                self._crew.relay(
-                    Halt(grant, offsets[grant], offsets[grant] + 1, Ending.OUT_OF_MEMORY, reason, True)
-                )
 
     # Connections.
 
@@ -265,7 +248,7 @@ class Keeper:
     def _upgrade(self, settings: Settings) -> None:
         """Become the agent's version of the keeper, in this very process. Returns only on failure."""
         self._step()
-        members = self._crew.members
+        members = self._crew.pool.members
         estate = msgspec.structs.replace(
             self._estate, table=self._table.state(), settings=settings, members=members
         )

@@ -17,6 +17,7 @@ from ...protocol.errors import ProtocolError, UnavailableError
 from ...protocol.grants import FromKeeper, Inventory, ToKeeper
 from ...protocol.local import Caller
 from ...protocol.streams import Broken
+from ..splice import splice
 from .control import SOCKET, Attach, Condition, Resync, Settings, Shutdown, ToAgent
 
 __all__ = ["KeeperHandle", "Settings", "stop_keeper"]
@@ -126,17 +127,7 @@ class KeeperHandle:
         keeper.send(Attach(caller))
         keeper.flush()
         keeper.writer.write(unread)
-        copies = [
-            asyncio.create_task(_copy(reader, keeper.writer)),
-            asyncio.create_task(_copy(keeper.reader, writer)),
-        ]
-        try:
-            await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for copy in copies:
-                copy.cancel()
-            keeper.abort()
-            writer.close()
+        await splice(reader, writer, keeper)
 
     async def _connect(self) -> Channel:
         # Off the loop, since it blocks once a frozen keeper's backlog is full.
@@ -220,13 +211,6 @@ class KeeperHandle:
         if trouble != self.trouble:
             self.trouble = trouble
             self._on_change()
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.suppress(OSError):
-        while (data := await reader.read(_COPY_BYTES)) and not writer.is_closing():
-            writer.write(data)
-            await writer.drain()
 
 
 def _await_exit(pid: int | None, first: signal.Signals | None = None) -> bool:

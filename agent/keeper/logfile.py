@@ -108,7 +108,7 @@ class LogFile:
                 and request.attempt in (None, attempt)
             ):
                 if stream & GAP:
-                    missing = block[at + _OVERHEAD : end].decode()
+                    missing = block[at + _OVERHEAD : end].decode(errors="replace")
                 else:
                     pieces.append((task, stream, block[at + _OVERHEAD : end]))
             at = end

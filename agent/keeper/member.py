@@ -36,6 +36,7 @@ class Shift(Struct):
     offset: int  # of `task`, in the grant
     run_at: int = 0
     position: int = 0  # in that run
+    attended_runs: list[Run] = []  # those with a client that reads or writes
     accepted: bool = False
     ran: bool = False
     cut_due: bool = False
@@ -45,16 +46,11 @@ class Shift(Struct):
     def run(self) -> Run | None:
         return self.begin.runs[self.run_at] if self.run_at < len(self.begin.runs) else None
 
-    @property
-    def attended_runs(self) -> list[Run]:
-        runs = () if self.begin.check else self.begin.runs
-        return [run for run in runs if run.program.attached or run.program.input != "none"]
-
-    def advance(self, run: Run, now: float) -> None:
+    def advance(self, now: float) -> None:
         self.task = Task(now)
         self.offset += 1
         self.position += 1
-        if self.position == len(run.indexes):
+        if self.position == len(self.begin.runs[self.run_at].indexes):
             self.run_at, self.position = self.run_at + 1, 0
 
 
@@ -68,6 +64,7 @@ class Member(Struct, eq=False):
     reaped: bool = False
     gone: bool = False  # its socket has closed
     dismissed: bool = False
+    doomed: bool = False  # the keeper is killing it
     affinity: tuple[int, ...] = ()
     oom_score: int = 0
     shift: Shift | None = None

@@ -95,7 +95,7 @@ class Logs:
     def append(
         self, run: Run, index: int, stream: int, data: bytes, printed: int
     ) -> tuple[int, int, str | None]:
-        """Keep output of a task that has `printed` so much. Gives cursors around it, and why it was not kept."""
+        """Keep more of a task that has `printed` so much. Gives cursors around it, and why not, if not."""
         start = end = 0
         try:
             job = self._get(run.key)

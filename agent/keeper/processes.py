@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _PUNCH_HOLE_KEEP_SIZE = 3
@@ -99,22 +99,22 @@ def is_marked(pid: int, mark: int) -> bool:
 
 
 def adopt_orphans() -> None:
-    _check(_libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    _check(libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
 
 
 def set_name(name: bytes) -> None:
-    _check(_libc.prctl(_PR_SET_NAME, name, *map(ctypes.c_ulong, (0, 0, 0))))
+    _check(libc.prctl(_PR_SET_NAME, name, *map(ctypes.c_ulong, (0, 0, 0))))
 
 
 def signal_descriptor(number: int) -> int:
     """A descriptor that is readable while that signal, which must be blocked, is pending."""
     mask = ctypes.create_string_buffer(128)
-    _check(_libc.sigaddset(mask, number))
-    return _check(_libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
+    _check(libc.sigaddset(mask, number))
+    return _check(libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
 def punch_hole(descriptor: int, start: int, length: int) -> None:
-    _check(_libc.fallocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(length)))
+    _check(libc.fallocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(length)))
 
 
 def _check(result: int) -> int:

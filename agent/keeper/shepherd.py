@@ -146,7 +146,7 @@ class Shepherd:
             attempt = Attempt(run.program, now := processes.now())
             if now >= self._until:  # A mount was slow.
                 return None
-            attempt.pid = spawner.spawn(run, position, self._stdio.files)
+            attempt.pid = spawner.spawn(run, position, self._stdio.streams, self._stdio.terminal)
             self._stdio.spawned()
             self._follow(attempt)
             return attempt.outcome()
@@ -252,7 +252,7 @@ class Shepherd:
             except OSError:
                 data = b""
             if not data:
-                return self._obey(Dismiss())
+                self._obey(Dismiss())
             self._frames.feed(data)
             while (body := self._frames.pop()) is not None:
                 self._obey(_decoder.decode(body))

@@ -5,15 +5,14 @@ import functools
 import os
 import pwd
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...protocol.grants import Run
 from ...protocol.job import Allocation, Ending, Outcome
 from .orders import Work
+from .posix_spawn import Environment, spawn
 from .scratch import Scratch
-
-FileAction = tuple[int, int, int] | tuple[int, int, str, int, int]
 
 _NO_GROUP = 65534
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
@@ -92,6 +91,11 @@ def _inherited(environment: bytes, account: Account) -> dict[bytes, bytes]:
     return variables
 
 
+@functools.lru_cache(4)
+def _environment(inherited: bytes, account: Account, changing: tuple[bytes, ...]) -> Environment:
+    return Environment(_inherited(inherited, account), changing)
+
+
 def _host_line(name: str, allocation: Allocation, bound: bool) -> str:
     cores = ":".join(f"{socket},{core}" for socket, core in allocation.cores) if bound else ""
     return f"{name} {len(allocation.cpus)} all.q@{name} {cores or 'UNDEFINED'}\n"
@@ -151,25 +155,29 @@ class Spawner:
             reason = f"cannot enter the directory {_shown(run.program.cwd)}: {error.strerror}"
             raise StartError(reason, None) from None
 
-    def spawn(self, run: Run, position: int, files: Sequence[FileAction]) -> int:
+    def spawn(self, run: Run, position: int, streams: Mapping[int, int], terminal: bytes | None) -> int:
         program = run.program
         if self._needs_pinning:
             self._pin()
-        variables = self._variables(run, position)
+        submitted = self._work.environments[run.environment]
+        inherited = _inherited(submitted, self._account)
+        variables = self._variables(run, position, inherited)
+        environment = _environment(submitted, self._account, tuple(variables))
+        environment.update(variables)
         argv = list(program.argv)
         if run.items:
             argv = [argument.replace(b"{}", run.items[position]) for argument in argv]
         if program.script is not None:
             argv[program.script_at] = self._scratch.file(b"script", program.script)
-        lookup = argv[0], variables[b"PATH"], program.cwd
+        lookup = argv[0], variables.get(b"PATH", inherited[b"PATH"]), program.cwd
         path = self._found.get(lookup) or self._found.setdefault(lookup, _find(*lookup[:2]))
         try:
             try:
-                return _spawn(path, argv, variables, files, program.input == "pty")
+                return spawn(path, argv, environment, streams, terminal)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or not _is_text(path):
                     raise
-            return _spawn(b"/bin/sh", [b"sh", path, *argv[1:]], variables, files, program.input == "pty")
+            return spawn(b"/bin/sh", [b"sh", path, *argv[1:]], environment, streams, terminal)
         except OSError as error:
             self._found.clear()
             raise _refusal(path, error) from None
@@ -183,14 +191,15 @@ class Spawner:
             ) from None
         self._needs_pinning = False
 
-    def _variables(self, run: Run, position: int) -> dict[bytes, bytes]:
+    def _variables(self, run: Run, position: int, inherited: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """Those that covey sets. They win over inherited ones."""
         work, index = self._work, run.indexes[position]
-        variables = _inherited(work.environments[run.environment], self._account) | self._granted
+        variables = self._granted.copy()
         variables[b"PWD"] = run.program.cwd
         variables[b"COVEY_JOB"] = b"%d" % run.job
         variables[b"COVEY_TASK"] = b"%d" % index
         variables[b"COVEY_ATTEMPT"] = b"%d" % run.attempt
-        if b"TMPDIR" not in variables:  # The submitter's own never travels, so this one was asked for.
+        if b"TMPDIR" not in inherited:  # The submitter's own never travels, so this one was asked for.
             variables[b"TMPDIR"] = self._scratch.folder()
         if run.items:
             variables[b"COVEY_ITEM"] = run.items[position]
@@ -201,14 +210,6 @@ class Spawner:
         for name, pattern in run.program.variables:
             variables[name] = fill(pattern, run.job, index)
         return variables
-
-
-def _spawn(
-    path: bytes, argv: list[bytes], variables: dict[bytes, bytes], files: Sequence[FileAction], session: bool
-) -> int:
-    if session:
-        return os.posix_spawn(path, argv, variables, file_actions=files, setsigmask=(), setsid=True)
-    return os.posix_spawn(path, argv, variables, file_actions=files, setsigmask=(), setpgroup=0)
 
 
 def _refusal(path: bytes, error: OSError) -> StartError:

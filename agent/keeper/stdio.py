@@ -7,7 +7,7 @@ import termios
 
 from ...protocol.grants import Run
 from ...protocol.streams import STDERR, STDOUT, Input, Resize
-from .spawn import FileAction, fill, open_output
+from .spawn import fill, open_output
 
 CHUNK_BYTES = 256 << 10
 _PIPE_BYTES = 64 << 10
@@ -97,7 +97,8 @@ class Stdio:
     """
 
     def __init__(self) -> None:
-        self.files: list[FileAction] = []
+        self.streams: dict[int, int] = {}  # our descriptor for each of the task's
+        self.terminal: bytes | None = None
         self.outlets: dict[int, int] = {}  # the stream that each descriptor carries
         self._kept: list[int] = []
         self._lent: list[int] = []
@@ -111,7 +112,7 @@ class Stdio:
             self._lent.append(reading)
             widen(writing, CHUNK_BYTES)
             inlet.connect(writing, terminal=False)
-            self.files.append((os.POSIX_SPAWN_DUP2, reading, 0))
+            self.streams[0] = reading
         first = self._open_stream(STDOUT, output, run, index)
         if output is not None and (
             error is None or fill(error, run.job, index) == fill(output, run.job, index)
@@ -119,7 +120,7 @@ class Stdio:
             second = first
         else:
             second = self._open_stream(STDERR, error, run, index)
-        self.files += (os.POSIX_SPAWN_DUP2, first, 1), (os.POSIX_SPAWN_DUP2, second, 2)
+        self.streams[1], self.streams[2] = first, second
         return None
 
     def spawned(self) -> None:
@@ -156,6 +157,4 @@ class Stdio:
         self._kept += ours, theirs
         self.outlets[ours] = STDOUT
         inlet.connect(os.dup(ours), terminal=True)
-        # A session's leader gets its controlling terminal by opening it.
-        self.files.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(theirs), os.O_RDWR, 0))
-        self.files += (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)
+        self.terminal, self.streams = os.fsencode(os.ttyname(theirs)), {1: 0, 2: 0}
