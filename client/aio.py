@@ -76,7 +76,7 @@ class _Shared:
     def _read(self) -> None:
         self.wire.fill()
         while (reply := self.wire.pop()) is not None:
-            if isinstance(reply, CoveyError) or reply["id"] not in self._callers:
+            if isinstance(reply, CoveyError) or not reply["id"]:  # 0: an error about the connection itself
                 self._fail(reply)
                 return
             if caller := self._callers.pop(reply["id"]):
@@ -178,13 +178,19 @@ class _AsyncLines(Lines):
 def _call(
     operation: Callable[_P, Call[_T]],
 ) -> Callable[Concatenate[AsyncCluster, _P], Coroutine[Any, Any, _T]]:
-    return calls.named(operation, lambda self, *args, **kwargs: self.drive(operation(*args, **kwargs)))
+    def method(self: AsyncCluster, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        return self.drive(operation(*args, **kwargs))
+
+    return calls.named(operation, method)
 
 
 def _listing(
     operation: Callable[_P, Listing[_T]],
 ) -> Callable[Concatenate[AsyncCluster, _P], AsyncGenerator[_T]]:
-    return calls.named(operation, lambda self, *args, **kwargs: self.iterate(operation(*args, **kwargs)))
+    def method(self: AsyncCluster, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        return self.iterate(operation(*args, **kwargs))
+
+    return calls.named(operation, method)
 
 
 class AsyncCluster:
@@ -282,7 +288,10 @@ class AsyncCluster:
 def _of_job(
     method: Callable[Concatenate[AsyncCluster, int, _P], _T],
 ) -> Callable[Concatenate[AsyncJob, _P], _T]:
-    return calls.named(method, lambda self, *args, **kwargs: method(self.cluster, self.id, *args, **kwargs))
+    def on_job(self: AsyncJob, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return method(self.cluster, self.id, *args, **kwargs)
+
+    return calls.named(method, on_job)
 
 
 class AsyncJob(Handle):

@@ -63,11 +63,17 @@ class BlockingLines(Lines):
 
 
 def _call(operation: Callable[_P, Call[_T]]) -> Callable[Concatenate[Cluster, _P], _T]:
-    return calls.named(operation, lambda self, *args, **kwargs: self.drive(operation(*args, **kwargs)))
+    def method(self: Cluster, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        return self.drive(operation(*args, **kwargs))
+
+    return calls.named(operation, method)
 
 
 def _listing(operation: Callable[_P, Listing[_T]]) -> Callable[Concatenate[Cluster, _P], Items[_T]]:
-    return calls.named(operation, lambda self, *args, **kwargs: self.iterate(operation(*args, **kwargs)))
+    def method(self: Cluster, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        return self.iterate(operation(*args, **kwargs))
+
+    return calls.named(operation, method)
 
 
 class Cluster:
@@ -171,7 +177,10 @@ class Cluster:
 
 
 def _of_job(method: Callable[Concatenate[Cluster, int, _P], _T]) -> Callable[Concatenate[Job, _P], _T]:
-    return calls.named(method, lambda self, *args, **kwargs: method(self.cluster, self.id, *args, **kwargs))
+    def on_job(self: Job, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return method(self.cluster, self.id, *args, **kwargs)
+
+    return calls.named(method, on_job)
 
 
 class Job(Handle):

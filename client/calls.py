@@ -61,7 +61,7 @@ def _with_defaults(keywords: JobKeywords) -> Message:
 
 
 def submit(command: Command, keywords: JobKeywords, environment: bytes | None) -> Call[int]:
-    job = {**_with_defaults(keywords), "argv": submission.encode_command(command)}
+    job: Message = {**_with_defaults(keywords), "argv": submission.encode_command(command)}
     return (yield from _enqueue([job], job["token"], environment))[0]
 
 

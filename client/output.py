@@ -161,10 +161,9 @@ class Follower:
     ) -> None:
         self._job = job
         self._task = task
-        self._read: Message = {"op": "read", "follow": True, "task": task, "streams": streams}
-        self._read["consume"] = consume
+        self._read: Message = {"op": "read", "task": task, "streams": streams, "consume": consume}
         self._on_news = on_news
-        self._news_every = news_every if task is None else _TASK_CHECK_S
+        self.news_every = news_every if task is None else _TASK_CHECK_S
         self._sources: dict[str, _Source] = {}
         self._due: dict[str, float] = {}  # lines to open, and when
         self._ended = False
@@ -195,9 +194,11 @@ class Follower:
             del self._due[line]
             if line == AGENT:
                 watch = {"op": "watch", "job": self._job, "nodes": len(self._sources)}
-                yield Send(AGENT, {**watch, "timeout": self._news_every})
-            elif not self._ended or self._sources[line].cursor < self._sources[line].end:
-                yield Send(line, {**self._read, "cursor": self._sources[line].cursor})
+                yield Send(AGENT, {**watch, "timeout": self.news_every})
+            elif not self._ended:
+                yield Send(line, {**self._read, "follow": True, "cursor": self._sources[line].cursor})
+            elif (source := self._sources[line]).cursor < source.end:
+                yield Send(line, {**self._read, "cursor": source.cursor, "until": source.end})
         return min(self._due.values()) - now if self._due else timeout
 
     def _from_leader(self, job: JobInfo) -> Call[None]:
@@ -230,3 +231,19 @@ class Follower:
         elif message["op"] == "output":
             source.cursor = message["cursor"]
             yield _pieces(message, source.name)
+
+
+def tell_keeper(messages: list[Message], node: Callable[[], str]) -> Call[Message]:
+    """Sends messages about a task's input until one is answered. `node` says where the task is by now."""
+    outage = Outage()
+    while True:
+        line, arrival = node(), None
+        for message in messages:
+            yield Send(line, message)
+        while arrival is None and line == node():
+            arrival = yield Receive(line, _TASK_CHECK_S)
+        answer = _trouble(arrival[1]) if arrival else DisconnectedError("the task has moved")
+        if not isinstance(answer, CoveyError):
+            return answer
+        yield Drop(line)
+        yield Receive(line, outage.pause((yield NOW), answer, calls.FOREVER))

@@ -150,6 +150,8 @@ class Status(Record):
     problems: list[str]
     cloud_hash: str
     common_knowledge: bool
+    node: str  # the one that answered
+    ready: bool  # a coordinator takes submissions
 
 
 class Node(Record):
@@ -162,6 +164,8 @@ class Node(Record):
     drained: bool
     cpu_level: str | None
     jar_digest: str
+    voter: bool
+    coordinator: bool
     heartbeat: dict[str, Any]
 
 

@@ -87,7 +87,7 @@ def result_of(reply: Message) -> Any:
 
 
 def ask(request: Message, patience: float = ANSWER_PATIENCE_S) -> Call[Any]:
-    """One request and its result. Every request is safe to repeat, so a restart of the agent is ridden out."""
+    """One request and its result. Any request is safe to repeat, which rides out a restart of the agent."""
     outage = Outage()
     now = yield NOW
     deadline = now + patience

@@ -6,20 +6,15 @@ import os
 
 from ..protocol import items, limits
 from ..protocol.errors import RefusedError, UsageError
+from .text import did_you_mean
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from .keywords import Command
     from .steps import Message
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    return "".join(f"; did you mean {near}?" for near in get_close_matches(word, list(choices), 1))
 
 
 def _same(value: Any) -> Any:
