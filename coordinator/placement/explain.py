@@ -10,7 +10,8 @@ from ...protocol.views import Explanation
 from .fleet import Fleet, Node
 from .host_filters import HOST_FILTERS, HostFilter
 from .line import Line
-from .reservations import Reservations
+from .matcher import Matcher
+from .reservations import shuns_claims
 from .room_filters import applying, counted, fits
 from .shape import Shape
 
@@ -31,13 +32,13 @@ def impossible(fleet: Fleet, shape: Shape, memory: int, eligible: int) -> Explan
     return _explanation(_never(fleet, shape, eligible, verdicts), verdicts)
 
 
-def why(fleet: Fleet, reservations: Reservations, line: Line, holds_out_s: float, now: float) -> Explanation:
-    shape, memory = line.shape, line.memory
+def why(matcher: Matcher, line: Line, holds_out_s: float, now: float) -> Explanation:
+    fleet, shape, memory = matcher.fleet, line.shape, line.memory
     filters = _refusals(fleet, shape, HOST_FILTERS)
     verdicts: _Verdicts = []
     for node in fleet.nodes.values():
         reasons = list(_lasting_reasons(node, filters, shape, memory))
-        verdicts.append((node, reasons or list(_busy_reasons(node, reservations, line, now))))
+        verdicts.append((node, reasons or list(_busy_reasons(node, matcher, line, now))))
     ready = [node.host.info.name for node, reasons in verdicts if not reasons]
     eligible = fleet.eligible(shape, memory)
     if len(ready) >= (shape.gang or 1):
@@ -75,17 +76,18 @@ def _lasting_reasons(
                 yield _Reason(f"lacking {each.subject}", each.reason(node.capacity, shape, memory, False))
 
 
-def _busy_reasons(node: Node, reservations: Reservations, line: Line, now: float) -> Iterator[_Reason]:
+def _busy_reasons(node: Node, matcher: Matcher, line: Line, now: float) -> Iterator[_Reason]:
     shape, memory = line.shape, line.memory
     if not fits(node.room, shape, memory):
         for each in applying(shape):
             if not each.passes(node.room, shape, memory):
                 yield _Reason(f"short of {each.subject}", each.reason(node.room, shape, memory, True))
-    elif not fits(reservations.room_for(line, node, now), shape, memory):
-        claims = reservations.obstacles(line, node, now)
+    elif not matcher.may_start(line, node, now):
+        claims = tuple(node.claims) if shuns_claims(line) else matcher.reservations.obstacles(line, node)
         text = f"is reserved for job {_some([str(claim.line.first) for claim in claims])}"
-        if (window := min(reservations.start(claim, now) for claim in claims) - now) >= 1:
-            text += f"; only a job with a --time-limit under {format_duration(window)} fits in before it"
+        window = matcher.reservations.steps(node, claims, now)[0][0] - now
+        if window >= 1 and not shuns_claims(line):
+            text += f" (a job with a --time-limit under {format_duration(window)} would fit in before it)"
         yield _Reason("reserved for other jobs", text)
 
 

@@ -14,6 +14,7 @@ from .room_filters import CORE_BINDING, candidates
 from .shape import CPU, Shape
 
 if TYPE_CHECKING:
+    from .plans import Step
     from .reservations import Claim
 
 _LOAD_STEPS = 10  # coarse, so that the noise of idle hosts does not scatter small tasks
@@ -30,6 +31,10 @@ class Node:
     exact: bool = True  # False while it holds bookings that its present offer does not cover
     anchors: tuple[Trait | None, ...] = ()  # under which jobs that may run here are filed
     claims: list["Claim"] = field(default_factory=list["Claim"])
+    # What each combination of those claims leaves to others, as far as that has been worked out.
+    steps: "dict[tuple[Claim, ...], list[Step]]" = field(
+        default_factory=dict["tuple[Claim, ...]", "list[Step]"]
+    )
 
 
 class Fleet:

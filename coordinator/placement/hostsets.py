@@ -3,6 +3,7 @@ filtering 10,000 of them takes a few machine-speed ANDs instead of a loop."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from .room import Room
@@ -18,7 +19,7 @@ class Column:
     def __init__(self) -> None:
         self._digits: list[int] = []
 
-    def change(self, host: int, old: int, new: int) -> None:
+    def change(self, host: int, old: int, new: int) -> int:
         digits, flipped = self._digits, old ^ new
         if flipped.bit_length() > len(digits):
             digits += [0] * (flipped.bit_length() - len(digits))
@@ -26,6 +27,7 @@ class Column:
             digit = flipped.bit_length() - 1
             digits[digit] ^= host
             flipped ^= 1 << digit
+        return new
 
     def at_least(self, hosts: int, amount: int) -> int:
         if amount <= 0:
@@ -48,10 +50,23 @@ class Column:
         return hosts
 
 
+@dataclass(slots=True)
+class _Amounts:
+    roomy: bool = False
+    cpus: int = 0
+    cores: int = 0
+    share: int = 0
+    idle: int = 0
+    memory: int = 0
+    gpus: int = 0
+    resources: dict[str, int] = field(default_factory=dict[str, int])
+
+
 class RoomIndex:
     """A room of each host, by what it holds."""
 
     def __init__(self) -> None:
+        self.roomy = 0  # the hosts with any CPU to give. The columns are not kept up for the others
         self.cpus = Column()
         self.cores = Column()
         self.share = Column()  # the most that is left of a shared CPU
@@ -59,33 +74,36 @@ class RoomIndex:
         self.memory = Column()
         self.gpus = Column()
         self.resources: dict[str, Column] = {}
-        self._fixed = (self.cpus, self.cores, self.share, self.idle, self.memory, self.gpus)
-        self._nothing: tuple[tuple[int, ...], dict[str, int]] = (0,) * len(self._fixed), {}
-        self._entered: dict[int, tuple[tuple[int, ...], dict[str, int]]] = {}
+        self._entered: dict[int, _Amounts] = {}
 
     def enter(self, slot: int, host: int, room: Room | None) -> None:
         """Bring one host up to date. None takes it out."""
-        amounts, resources = self._nothing
-        if room is not None:
-            amounts = (
-                room.cpus.bit_count(),
-                room.layout.count_whole(room.cpus),
-                max(0, *room.shares.values()) if room.shares else 0,
-                0 < room.cpus == room.layout.offered,
-                max(room.memory, 0),
-                len(room.gpus),
-            )
-            if room.resources:
-                resources = {name: count for name, count in room.resources.items() if count > 0}
-        old_amounts, old_resources = self._entered.get(slot, self._nothing)
-        self._entered[slot] = amounts, resources
-        for column, old, new in zip(self._fixed, old_amounts, amounts, strict=True):
-            if old != new:
-                column.change(host, old, new)
-        if old_resources != resources:
-            for name in old_resources | resources:
-                column = self.resources.setdefault(name, Column())
-                column.change(host, old_resources.get(name, 0), resources.get(name, 0))
+        known = self._entered.get(slot)
+        if known is None:
+            known = self._entered[slot] = _Amounts()
+        roomy = room is not None and room.millicpus > 0
+        if roomy != known.roomy:
+            self.roomy ^= host
+            known.roomy = roomy
+        if room is None or not roomy:
+            return
+        if (cpus := room.cpus.bit_count()) != known.cpus:
+            known.cpus = self.cpus.change(host, known.cpus, cpus)
+        if (cores := room.layout.count_whole(room.cpus)) != known.cores:
+            known.cores = self.cores.change(host, known.cores, cores)
+        if (share := max(0, *room.shares.values()) if room.shares else 0) != known.share:
+            known.share = self.share.change(host, known.share, share)
+        if (idle := room.cpus == room.layout.offered) != known.idle:
+            known.idle = self.idle.change(host, known.idle, idle)
+        if room.memory != known.memory:
+            known.memory = self.memory.change(host, known.memory, max(room.memory, 0))
+        if len(room.gpus) != known.gpus:
+            known.gpus = self.gpus.change(host, known.gpus, len(room.gpus))
+        if room.resources != known.resources:
+            old, new = known.resources, {name: max(count, 0) for name, count in room.resources.items()}
+            for name in old | new:
+                self.resources.setdefault(name, Column()).change(host, old.get(name, 0), new.get(name, 0))
+            known.resources = new
 
 
 Trait = tuple[str, Hashable]  # such as ("label", ("rack", "7"))

@@ -1,10 +1,8 @@
 """Waiting jobs that differ in nothing that placement cares about. They are weighed as one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
-
-from sortedcontainers import SortedList
 
 from .hostsets import EVERY
 from .model import Demand
@@ -12,6 +10,8 @@ from .shape import Shape
 from .shares import Account
 
 if TYPE_CHECKING:
+    from sortedcontainers import SortedList
+
     from .reservations import Reservation
     from .sieve import Entry, Sieve
 
@@ -34,10 +34,10 @@ class Line:
     avoid: tuple[str, ...]
     rank: int  # of its first job
     key: object = None
-    jobs: "SortedList[int]" = field(default_factory=SortedList[int])
+    behind: "SortedList[int] | None" = None  # its other jobs
     tasks: int = 0
     unseen: int = EVERY  # hosts that it has not been tried on. It fits on no other, unless that is opened
-    entries: "list[tuple[Sieve, Entry]]" = field(default_factory=list["tuple[Sieve, Entry]"])
+    entries: "tuple[tuple[Sieve, Entry], ...]" = ()
     reservation: "Reservation | None" = None
 
     @classmethod

@@ -1,18 +1,19 @@
 """Pairs lines with hosts, from either side: the best hosts for a line, and the first line for a host."""
 
-from dataclasses import dataclass
 from math import inf
 
 from . import weighers
 from .fleet import Fleet, Node
 from .line import LAST, Line
 from .queue import Queue
-from .reservations import Reservations
+from .reservations import Reservations, reach, shuns_claims
 from .room import Room
 from .room_filters import candidates, fits
 from .shape import Shape
-from .shares import Shares
+from .shares import Account, Shares
 from .sieve import Sieve
+
+_ROUNDING_S = 1e-3
 
 
 class Matcher:
@@ -24,24 +25,27 @@ class Matcher:
 
     def may_start(self, line: Line, node: Node, now: float) -> bool:
         """Every filter, for one task on one host."""
-        room = self.reservations.room_for(line, node, now) if node.claims else node.room
-        return fits(room, line.shape, line.memory) and self.fleet.scope(line.shape) & node.bit != 0
+        if not (fits(node.room, line.shape, line.memory) and self.fleet.scope(line.shape) & node.bit):
+            return False
+        if not node.claims:
+            return True
+        room = self.reservations.room_for(line, node, now)
+        return not shuns_claims(line) and (room is node.room or fits(room, line.shape, line.memory))
 
     def hosts_for(self, line: Line, now: float, known: Node | None = None) -> list[Node]:
         """The best host for a task, or all of a gang's, or none. It is `known` to fit on that host."""
         fleet, shape = self.fleet, line.shape
         wanted = shape.gang or 1
-        if wanted > 1:
-            hosts = fleet.scope(shape)
-        elif line.unseen:
-            hosts = fleet.scope(shape) & (line.unseen | fleet.opened)
-        else:
-            hosts = fleet.scope(shape) & fleet.opened
-        if known is not None:
-            if wanted == 1 and hosts == known.bit:
+        hosts = fleet.scope(shape)
+        if wanted == 1:
+            hosts &= line.unseen | fleet.opened if line.unseen else fleet.opened
+            if known is not None and hosts == known.bit:
                 return [known]
-            hosts |= known.bit  # what its claims allow may have changed since the line was tried on it
         hosts = hosts and candidates(fleet.free, hosts, shape, line.memory)
+        if hosts and self.reservations.claimed:
+            hosts = self.reservations.accessible(hosts, line, now)
+        if known is not None:
+            hosts |= known.bit  # what its claims allow may have changed since the line was tried on it
         chosen: list[Node] = []
         while hosts and (wanted == 1 or len(chosen) + hosts.bit_count() >= wanted):
             best = weighers.best(hosts, line, self._scene)
@@ -50,49 +54,62 @@ class Matcher:
                     chosen.append(node)
                     if len(chosen) == wanted:
                         return chosen
-                elif line.unseen and not fleet.opened & node.bit:
+                elif line.unseen:
                     line.unseen &= ~node.bit
             hosts ^= best
         return []
+
+    def gang_ready(self, line: Line, node: Node, now: float) -> bool:
+        return self.may_start(line, node, now) and bool(self.hosts_for(line, now))
 
     def first_on(self, node: Node, now: float, ahead_of: Line | None = None) -> Line | None:
         """The first line in the queue that may start on the host now."""
         if not node.room.millicpus:
             return None
         gap = _Opening(self, node, now, node.room)
+        last = ahead_of.account if ahead_of else None
+        gangs = self.reservations.gangs
         for account in self._shares.waiting:
-            last = ahead_of is not None and account is ahead_of.account
-            best, before = None, ahead_of.rank if ahead_of and last else LAST
+            best, before = None, ahead_of.rank if ahead_of and account is last else LAST
             for anchor in node.anchors:
-                if (sieve := account.sieves.get(anchor)) is not None:
-                    found = (
-                        self._around_claims(sieve, gap, before) if node.claims else sieve.first(gap, before)
-                    )
-                    if found:
-                        best, before = found, found.rank
-            if best or last:
+                if (sieve := account.sieves.get(anchor)) is not None and (
+                    found := self._around_claims(account, sieve, gap, before)
+                    if node.claims
+                    else sieve.first(gap, before)
+                ):
+                    best, before = found, found.rank
+            # Lines with a reservation may reach further than the sieves' shortcuts know.
+            for claim in node.claims:
+                line = claim.line
+                if line.account is account and line.rank < before and gap.takes(line):
+                    best, before = line, line.rank
+            for line in gangs.get(account, ()):
+                if line.rank < before and self.gang_ready(line, node, now):
+                    best, before = line, line.rank
+            if best or account is last:
                 return best
         return None
 
-    def _around_claims(self, sieve: Sieve, gap: "_Opening", before: int) -> Line | None:
-        """As `sieve.first`, without trying one by one all the lines that a claim keeps out."""
+    def _around_claims(self, account: Account, sieve: Sieve, gap: "_Opening", before: int) -> Line | None:
+        """As `sieve.first`, without trying one by one all the lines that a claim keeps out. The further
+        back a line stands and the longer it may run, the less room it has."""
         node, now = gap.node, gap.now
-        top = sieve.first(_Unclaimed(self, node, now, node.room), before)
-        if top is None or gap.takes(top):
-            return top
-        # A claim that `top` may not pass stops those behind it too, unless they are small, short or senior.
-        claims = [claim for claim in node.claims if not self.reservations.passes(top, claim.line, now)]
-        spare = node.room
-        for claim in claims:
-            spare = spare.common(self.reservations.plan(claim, now).spare)
-        best = sieve.first(_Opening(self, node, now, spare), before) if spare.millicpus else None
-        if sieve.has_time_limits:
-            window = max([self.reservations.start(claim, now) for claim in claims], default=inf) - now
-            short = _Opening(self, node, now, node.room, window + 1e-6)
-            best = sieve.first(short, best.rank if best else before) or best
-        for line in sieve.reserved:
-            if line.rank < (best.rank if best else before) and gap.takes(line):
-                best = line
+        if sieve.rank >= before or sieve.least_millicpus > gap.millicpus:
+            return None
+        reaches = [reach(account, claim.line) for claim in node.claims]
+        best = None
+        for bound in sorted({*reaches, LAST}):
+            if bound > sieve.rank:
+                claims = tuple(
+                    [claim for claim, upto in zip(node.claims, reaches, strict=True) if upto < bound]
+                )
+                for until, room in self.reservations.steps(node, claims, now):
+                    if until - now + _ROUNDING_S >= sieve.least_seconds and room.millicpus:
+                        step = _Opening(self, node, now, room, until - now + _ROUNDING_S)
+                        if found := sieve.first(step, min(bound, before)):
+                            best, before = found, found.rank
+                if before <= bound:
+                    break
         return best
 
     def overtaken(self, line: Line, node: Node, now: float) -> Line | None:
@@ -103,7 +120,7 @@ class Matcher:
             best, before = None, line.rank if last else LAST
             for anchor in node.anchors:
                 if (sieve := account.sieves.get(anchor)) is not None and sieve.rank < before:
-                    gap = gap or _Contest(self, node, now, _contested(line, node), line=line)
+                    gap = gap or _Contest(self, node, now, line)
                     if found := sieve.first(gap, min(before, self.reservations.cutoff(sieve))):
                         best, before = found, found.rank
             if best or last:
@@ -111,68 +128,57 @@ class Matcher:
         return None
 
 
-def _contested(line: Line, node: Node) -> Room:
-    """The whole of everything that the line would take from, and what is free of the rest."""
-    room, capacity, terms = node.room, node.capacity, line.shape.terms
-    resources = room.resources
-    if terms.resources:
-        resources = resources | {name: capacity.resources[name] for name, count in terms.resources if count}
-    memory, gpus = (capacity if line.memory else room).memory, (capacity if terms.gpus else room).gpus
-    return Room(room.offer, room.layout, capacity.cpus, capacity.shares, memory, gpus, resources)
-
-
-@dataclass(slots=True)
 class _Opening:
     """A gap that takes the lines which may start on a host now."""
 
-    matcher: Matcher
-    node: Node
-    now: float
-    room: Room
-    seconds: float = inf
-    line: Line | None = None
-    millicpus: int = 0
-    memory: int = 0
+    __slots__ = ("matcher", "memory", "millicpus", "node", "now", "room", "seconds")
 
-    def __post_init__(self) -> None:
-        self.millicpus, self.memory = self.room.millicpus, max(self.room.memory, 0)
+    def __init__(self, matcher: Matcher, node: Node, now: float, room: Room, seconds: float = inf) -> None:
+        self.matcher = matcher
+        self.node = node
+        self.now = now
+        self.room = room
+        self.millicpus = room.millicpus
+        self.memory = room.memory if room.memory > 0 else 0
+        self.seconds = seconds
 
     def admits(self, shape: Shape, memory: int) -> bool:
-        fleet = self.matcher.fleet
-        if not (fits(self.room, shape, memory) and fleet.scope(shape) & self.node.bit):
+        if not (fits(self.room, shape, memory) and self.matcher.fleet.scope(shape) & self.node.bit):
             return False
         return shape.gang < 2 or self._hosts(shape, memory).bit_count() >= shape.gang
 
     def _hosts(self, shape: Shape, memory: int) -> int:
+        if self.node.claims:
+            return 0
         fleet = self.matcher.fleet
-        return candidates(fleet.free, fleet.scope(shape), shape, memory)
+        return candidates(fleet.free, fleet.scope(shape) & ~self.matcher.reservations.claimed, shape, memory)
 
     def takes(self, line: Line) -> bool:
-        if not self.matcher.may_start(line, self.node, self.now):
-            return False
-        return line.shape.gang < 2 or bool(self.matcher.hosts_for(line, self.now))
-
-
-class _Unclaimed(_Opening):
-    """Takes the lines that could start if nothing were reserved."""
-
-    __slots__ = ()
-
-    def takes(self, line: Line) -> bool:
-        return self.admits(line.shape, line.memory)
+        if line.shape.gang < 2:
+            return self.matcher.may_start(line, self.node, self.now)
+        # `first_on` asks the gangs that have a reservation.
+        return shuns_claims(line) and self.matcher.gang_ready(line, self.node, self.now)
 
 
 class _Contest(_Opening):
     """Takes the lines that could start on the host if its tasks ended, and that object to `line`."""
 
-    __slots__ = ()
+    __slots__ = ("line",)
+
+    def __init__(self, matcher: Matcher, node: Node, now: float, line: Line) -> None:
+        # The whole of everything that the line would take from, and what is free of the rest.
+        free, whole, terms = node.room, node.capacity, line.shape.terms
+        resources = free.resources
+        if terms.resources:
+            resources = resources | {name: whole.resources[name] for name, count in terms.resources if count}
+        memory, gpus = (whole if line.memory else free).memory, (whole if terms.gpus else free).gpus
+        room = Room(whole.offer, whole.layout, whole.cpus, whole.shares, memory, gpus, resources)
+        super().__init__(matcher, node, now, room)
+        self.line = line
 
     def _hosts(self, shape: Shape, memory: int) -> int:
         return self.matcher.fleet.able(shape, memory)
 
     def takes(self, line: Line) -> bool:
-        return (
-            self.line is not None
-            and self.matcher.reservations.objects(line, self.line, self.node, self.now)
-            and self.admits(line.shape, line.memory)
-        )
+        objects = self.matcher.reservations.objects(line, self.line, self.node, self.now)
+        return objects and self.admits(line.shape, line.memory)

@@ -2,6 +2,8 @@
 
 from collections import Counter, OrderedDict
 
+from sortedcontainers import SortedList
+
 from .fleet import Fleet
 from .hostsets import EVERY, Trait
 from .line import Line, rank_of
@@ -49,11 +51,14 @@ class Queue:
             line = self._lines[key] = Line.of(demand, shape, self._shares.account(demand.user))
             line.key = key
             self._file(line)
-        if old := self.jobs.get(demand.job):
+        elif old := self.jobs.get(demand.job):
             line.tasks -= old[0].tasks
         else:
-            line.jobs.add(demand.job)
-            if demand.job < line.first:
+            if line.behind is None:
+                line.behind = SortedList()
+            first = line.first
+            line.behind.add(max(first, demand.job))
+            if demand.job < first:
                 self._rerank(line, demand.job)
                 line.unseen, self.untried[line] = EVERY, None  # it may now be ahead of a reservation
         line.tasks += demand.tasks
@@ -63,12 +68,13 @@ class Queue:
     def remove(self, job: int) -> None:
         demand, line = self.jobs.pop(job)
         line.tasks -= demand.tasks
-        line.jobs.remove(job)
-        if not line.jobs:
+        if not line.behind:
             del self._lines[line.key]
             self._unfile(line)
         elif job == line.first:
-            self._rerank(line, line.jobs[0])
+            self._rerank(line, line.behind.pop(0))
+        else:
+            line.behind.remove(job)
 
     def _rerank(self, line: Line, first: int) -> None:
         line.rank = rank_of(line.priority, first)
@@ -84,7 +90,7 @@ class Queue:
             if sieve is None:
                 sieve = account.sieves[anchor] = Sieve(anchor)
                 self._count_named(anchor, +1)
-            line.entries.append((sieve, sieve.add(line)))
+            line.entries += ((sieve, sieve.add(line)),)
         self.untried[line] = None
 
     def _unfile(self, line: Line) -> None:
@@ -94,7 +100,7 @@ class Queue:
             if not sieve:
                 del account.sieves[sieve.anchor]
                 self._count_named(sieve.anchor, -1)
-        line.entries.clear()
+        line.entries = ()
         if not account.sieves:
             self._shares.leave(account)
         self.untried.pop(line, None)

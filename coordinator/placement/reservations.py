@@ -1,129 +1,150 @@
 """Keeps small jobs from starving a large one that is ahead of them.
 
-Nothing is reserved until a job is about to be overtaken on a host that could run it. It then claims that
-host, and others get there only what it will not need, or what they will have handed back in time.
+Nothing is held until a job is about to be overtaken on a host that could run it. It then claims that host,
+and others get there only what it will not need, or what they will have handed back in time.
 """
 
 from dataclasses import dataclass, field
-from math import inf
+from math import ceil, inf
+from typing import TypeVar
 
 from .fleet import Fleet, Node
+from .hostsets import Column, RoomIndex
 from .line import LAST, Line
-from .room import Booking, Room
-from .room_filters import GPUS, MEMORY, RESOURCES, fits
-from .shape import Shape
+from .plans import Plan, Step, plan, steps
+from .room import Room
+from .room_filters import candidates
+from .shares import Account
 from .sieve import Sieve
 
-GRACE_S = 5.0  # how long a job's equals may overtake it before its claims begin
+GRACE_S = 5.0  # how long a job's equals may overtake it before it claims a host
 CLEAR_LEAD = 2.0  # a user whose standing is this many times lower than another's is no equal
 REVIEW_S = 2.0  # how often claims are looked at again, since guesses and standings drift
-LEAST_GUESS_S = 60.0
 LINES_PER_SIEVE = 4
 HOSTS_PER_LINE = 16  # unless it is a gang
 
+_T = TypeVar("_T")
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    start: float  # when the host is expected to have the room
-    spare: Room  # what others may take without putting that off
+
+@dataclass(slots=True, eq=False)
+class Reservation:
+    line: Line
+    since: float
+    hosts_wanted: int
+    rank: int  # the line's, when its hosts were last offered to others
+    claims: dict[Node, "Claim"] = field(default_factory=dict[Node, "Claim"])
+    hosts: int = 0  # those of the claims
+    compare_at: float = -inf  # when it next asks whether another host would serve it better
+    start: float | None = None  # a gang's: the latest of its hosts'
 
 
 @dataclass(slots=True, eq=False)
 class Claim:
     line: Line
+    reservation: Reservation
     node: Node
     plan: Plan | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Reservation:
-    overtaken_at: float
-    rank: int
-    claims: dict[Node, Claim] = field(default_factory=dict[Node, Claim])
-    compared_at: float = -inf
-    start: float | None = None  # a gang's: the latest of its hosts'
+def leads(account: Account, other: Account) -> bool:
+    return account.standing * CLEAR_LEAD < other.standing
 
 
-def _expected_end(booking: Booking, now: float) -> float:
-    if booking.time_limit is not None:
-        return max(booking.started + booking.time_limit, now)
-    return now + max(now - booking.started, LEAST_GUESS_S)  # what has run long tends to run on
+def reach(account: Account, blocked: Line) -> int:
+    """A user's lines of a rank under this may take what `blocked` has claimed."""
+    if account is blocked.account:
+        return blocked.rank + 1
+    return LAST if leads(account, blocked.account) else -LAST
 
 
-def plan(node: Node, shape: Shape, memory: int, now: float) -> Plan:
-    """Let the host's tasks end in their expected order until the blocked one fits."""
-    room, later, start = node.room, node.room.copy(), now
-    if not fits(later, shape, memory):
-        ends = sorted([(_expected_end(each, now), -grant, each) for grant, each in node.bookings.items()])
-        for start, _, booking in ends:  # noqa: B007 (the last one is the answer)
-            later.give(booking)
-            if fits(later, shape, memory):
-                break
-        else:
-            later = node.capacity
-    # It holds the scarcest things first, so that no CPU stands idle for a job that lacks its licence.
-    spare = room.copy()
-    for name, count in shape.terms.resources:
-        if count:
-            spare.resources[name] = min(room.resources[name], later.resources[name] - count)
-    if shape.terms.gpus:
-        spare.gpus = room.gpus[: len(later.gpus) - shape.terms.gpus]
-    if RESOURCES.passes(room, shape, memory) and GPUS.passes(room, shape, memory):
-        spare.memory = min(room.memory, later.memory - memory)
-        if MEMORY.passes(room, shape, memory):
-            spare.hold_cpus(shape, later)
-    return Plan(start, spare)
+def _senior(line: Line, other: Account) -> bool:
+    """There is one order among all who hold claims, so that no two of them wait for each other."""
+    return bool(line.reservation and line.reservation.claims) and line.account.seniority < other.seniority
+
+
+def passes(line: Line, blocked: Line, node: Node) -> bool:
+    if line.rank < reach(line.account, blocked):
+        return True
+    own = line.reservation
+    return own is not None and (line.shape.gang > 1 or node in own.claims) and _senior(line, blocked.account)
+
+
+def shuns_claims(line: Line) -> bool:
+    """Trying a gang on claimed hosts is costly, so only those near the head of the queue are."""
+    return line.shape.gang > 1 and line.reservation is None
 
 
 class Reservations:
     def __init__(self, fleet: Fleet) -> None:
         self.claimed = 0  # hosts
+        self.gangs: dict[Account, list[Line]] = {}  # those with a reservation
         self._fleet = fleet
-        self._lines: dict[Line, Reservation] = {}
+        self._claiming: dict[Account, list[Reservation]] = {}
         self._turns = 0
+        self._spare = RoomIndex()  # of each claimed host: what anybody may use
+        self._window = Column()  # and for how many seconds at most there is more
+        self._windows: dict[int, int] = {}
+        self._unindexed: dict[int, Node] = {}
 
-    def passes(self, line: Line, blocked: Line, now: float) -> bool:
-        """Whether `line` may take what `blocked` has reserved, by its place in the queue."""
-        ours, theirs = line.account, blocked.account
-        grace = blocked.reservation is None or now < blocked.reservation.overtaken_at + GRACE_S
-        if ours is theirs:
-            return line.rank <= blocked.rank or (grace and line.priority == blocked.priority)
-        if ours.standing * CLEAR_LEAD < theirs.standing:
-            return True
-        # One order among all who hold claims, so that no two of them wait for each other.
-        if line.reservation and line.reservation.claims and ours.seniority < theirs.seniority:
-            return True
-        return grace and ours.standing <= theirs.standing * CLEAR_LEAD
-
-    def obstacles(self, line: Line, node: Node, now: float) -> list[Claim]:
-        """The claims on a host that the line must work around."""
-        return [
-            claim
-            for claim in node.claims
-            if not self.passes(line, claim.line, now)
-            and (line.seconds == inf or now + line.seconds > self.start(claim, now))
-        ]
+    def obstacles(self, line: Line, node: Node) -> tuple[Claim, ...]:
+        return tuple([claim for claim in node.claims if not passes(line, claim.line, node)])
 
     def room_for(self, line: Line, node: Node, now: float) -> Room:
-        room = node.room
-        if node.claims:
-            for claim in self.obstacles(line, node, now):
-                spare = self.plan(claim, now).spare
-                room = spare if room is node.room else room.common(spare)
-        return room
+        if not node.claims:
+            return node.room
+        for until, room in self.steps(node, self.obstacles(line, node), now):
+            if now + line.seconds <= until:
+                return room
+        raise RuntimeError("the last step has no time limit")
 
-    def plan(self, claim: Claim, now: float) -> Plan:
+    def steps(self, node: Node, claims: tuple[Claim, ...], now: float) -> list[Step]:
+        found = node.steps.get(claims)
+        if found is None:
+            plans = [(self._start(claim, now), self._plan(claim, now).spare) for claim in claims]
+            found = node.steps[claims] = steps(node.room, plans)
+        return found
+
+    def _plan(self, claim: Claim, now: float) -> Plan:
         if claim.plan is None:
             claim.plan = plan(claim.node, claim.line.shape, claim.line.memory, now)
         return claim.plan
 
-    def start(self, claim: Claim, now: float) -> float:
-        reservation = claim.line.reservation
-        if reservation is None or not claim.line.shape.gang:
-            return self.plan(claim, now).start
+    def _start(self, claim: Claim, now: float) -> float:
+        if not claim.line.shape.gang:
+            return self._plan(claim, now).start
+        reservation = claim.reservation
         if reservation.start is None:
-            reservation.start = max(self.plan(each, now).start for each in reservation.claims.values())
+            reservation.start = max(self._plan(each, now).start for each in reservation.claims.values())
         return reservation.start
+
+    def accessible(self, hosts: int, line: Line, now: float) -> int:
+        """`hosts`, less claimed ones where the line is sure to get too little."""
+        closed = hosts & self.claimed
+        if not closed or shuns_claims(line):
+            return hosts ^ closed
+        passed = 0
+        for account, reservations in self._claiming.items():
+            if account is line.account or leads(line.account, account) or _senior(line, account):
+                for reservation in reservations:
+                    if account is not line.account or line.rank <= reservation.line.rank:
+                        passed |= reservation.hosts
+        if closed := closed ^ (closed & passed):
+            self._index(now)
+            closed ^= candidates(self._spare, closed, line.shape, line.memory)
+            if line.seconds < inf:
+                closed ^= self._window.at_least(closed, int(line.seconds))
+        return hosts ^ closed
+
+    def _index(self, now: float) -> None:
+        while self._unindexed:
+            slot, node = self._unindexed.popitem()
+            spare, window = None, 0
+            if node.claims and node.room.millicpus:
+                *_, (start, _), (_, spare) = self.steps(node, tuple(node.claims), now)
+                window = max(ceil(start - now), 0)
+            self._spare.enter(slot, node.bit, spare)
+            self._window.change(node.bit, self._windows.get(slot, 0), window)
+            self._windows[slot] = window
 
     def cutoff(self, sieve: Sieve) -> int:
         """Lines of this rank or later get no reservation, as enough of those before them have one."""
@@ -136,39 +157,57 @@ class Reservations:
         reservation = blocked.reservation
         if reservation is None:
             return True
-        if node in reservation.claims or self.passes(line, blocked, now):
+        if now < reservation.compare_at and len(reservation.claims) >= reservation.hosts_wanted:
             return False
-        return len(reservation.claims) < _hosts_wanted(blocked) or now >= reservation.compared_at + REVIEW_S
+        return node not in reservation.claims and not self._tolerates(reservation, line, node, now)
+
+    def _tolerates(self, reservation: Reservation, line: Line, node: Node, now: float) -> bool:
+        blocked = reservation.line
+        if now < reservation.since + GRACE_S:
+            if line.account is blocked.account:
+                return line.priority == blocked.priority
+            if not leads(blocked.account, line.account):
+                return True
+        return passes(line, blocked, node)
 
     def protect(self, blocked: Line, line: Line, node: Node, now: float) -> None:
         reservation = blocked.reservation or self._reserve(blocked, now)
-        if self.passes(line, blocked, now):
+        if self._tolerates(reservation, line, node, now):
             return
-        claim = Claim(blocked, node)
-        if len(reservation.claims) >= _hosts_wanted(blocked):
+        claim = Claim(blocked, reservation, node)
+        if len(reservation.claims) >= reservation.hosts_wanted:
             # It has hosts enough, but this one may be ready sooner. Each of them is compared in turn.
-            reservation.compared_at = now
+            reservation.compare_at = now + REVIEW_S
             rival = reservation.claims.pop(next(iter(reservation.claims)))
             reservation.claims[rival.node] = rival
             if self._readiness(claim, now) >= self._readiness(rival, now):
                 return
-            self._release(reservation, rival)
+            self._release(rival)
+        if not reservation.claims:
+            self._claiming.setdefault(blocked.account, []).append(reservation)
         reservation.claims[node] = claim
+        reservation.hosts |= node.bit
         reservation.start = None
         node.claims.append(claim)
         self.claimed |= node.bit
+        self._reopen(node)
 
     def _readiness(self, claim: Claim, now: float) -> tuple[int, float]:
-        """A host is ready later if the same user's earlier job has claimed it too."""
-        line = claim.line
-        ahead = [each for each in claim.node.claims if each.line.account is line.account]
-        return sum(each.line.rank < line.rank for each in ahead), self.plan(claim, now).start
+        """A host is ready later for every other job that has claimed it."""
+        return sum(each is not claim for each in claim.node.claims), self._plan(claim, now).start
+
+    def enrol(self, gang: Line, now: float) -> None:
+        """A gang near the head of the queue has its reservation from the start."""
+        if gang.reservation is None and any(gang.rank < self.cutoff(sieve) for sieve, _ in gang.entries):
+            self._reserve(gang, now)
 
     def _reserve(self, line: Line, now: float) -> Reservation:
-        reservation = line.reservation = self._lines[line] = Reservation(now, line.rank)
+        reservation = line.reservation = Reservation(line, now, _hosts_wanted(line), line.rank)
         if not line.account.reservations:
-            self._take_turn(line)
+            self._take_turn(line.account)
         line.account.reservations += 1
+        if line.shape.gang > 1:
+            self.gangs.setdefault(line.account, []).append(line)
         for sieve, _ in line.entries:
             if len(sieve.reserved) >= LINES_PER_SIEVE:
                 last = max(sieve.reserved, key=lambda each: each.rank)
@@ -177,72 +216,87 @@ class Reservations:
             sieve.reserved.append(line)
         return reservation
 
-    def _take_turn(self, line: Line) -> None:
+    def _take_turn(self, account: Account) -> None:
         self._turns += 1
-        line.account.seniority = self._turns
+        account.seniority = self._turns
 
-    def _release(self, reservation: Reservation, claim: Claim) -> None:
-        node = claim.node
+    def _release(self, claim: Claim) -> None:
+        reservation, node = claim.reservation, claim.node
         del reservation.claims[node]
+        reservation.hosts ^= node.bit
         reservation.start = None
+        if not reservation.claims:
+            _unlist(self._claiming, claim.line.account, reservation)
         node.claims.remove(claim)
         if not node.claims:
             self.claimed ^= node.bit
+        self._reopen(node)
+
+    def _reopen(self, node: Node) -> None:
+        node.steps.clear()
+        self._unindexed[node.slot] = node
         self._fleet.opened |= node.bit
 
     def drop(self, line: Line) -> None:
         if (reservation := line.reservation) is None:
             return
         for claim in list(reservation.claims.values()):
-            self._release(reservation, claim)
+            self._release(claim)
         for sieve, _ in line.entries:
             sieve.reserved.remove(line)
+        if line.shape.gang > 1:
+            _unlist(self.gangs, line.account, line)
         line.account.reservations -= 1
         line.reservation = None
-        del self._lines[line]
 
     def started(self, line: Line, node: Node) -> None:
         """A task of the line has been booked. Other users' reservations now come before this user's next."""
         if (reservation := line.reservation) is None or not reservation.claims:
             return
-        if all(line.rank <= each.rank for sieve, _ in line.entries for each in sieve.reserved):
-            self._take_turn(line)
+        if all(line.rank <= each.line.rank for each in self._claiming[line.account]):
+            self._take_turn(line.account)
         for claim in list(reservation.claims.values()):
             if line.shape.gang or claim.node is node:
-                self._release(reservation, claim)
+                self._release(claim)
 
     def trim(self, line: Line) -> None:
         """The line may have fewer tasks than before, or have fallen behind those that it kept out."""
         if (reservation := line.reservation) is not None:
-            while len(reservation.claims) > _hosts_wanted(line):
-                self._release(reservation, next(reversed(reservation.claims.values())))
+            reservation.hosts_wanted = _hosts_wanted(line)
+            while len(reservation.claims) > reservation.hosts_wanted:
+                self._release(next(reversed(reservation.claims.values())))
             if line.rank != reservation.rank:
                 reservation.rank = line.rank
-                self._fleet.opened |= sum(node.bit for node in reservation.claims)
+                self._fleet.opened |= reservation.hosts
 
     def replan(self, node: Node) -> None:
         """The host's bookings have changed."""
         for claim in node.claims:
             claim.plan = None
-            if claim.line.reservation is not None:
-                claim.line.reservation.start = None
-        self._fleet.opened |= node.bit
+        self._reopen(node)
 
     def review(self) -> None:
         for node in self._fleet.each(self.claimed):
             self.replan(node)
+            for claim in node.claims:
+                claim.reservation.start = None
 
     def clear(self, node: Node) -> None:
         """The host is about to change or go."""
         for claim in list(node.claims):
-            if claim.line.reservation is not None:
-                self._release(claim.line.reservation, claim)
+            self._release(claim)
 
     def drop_hopeless_gangs(self) -> None:
-        for line in [line for line in self._lines if line.shape.gang]:
-            if self._fleet.able(line.shape, line.memory).bit_count() < line.shape.gang:
+        for line in [line for lines in self.gangs.values() for line in lines]:
+            if line.reservation and self._fleet.able(line.shape, line.memory).bit_count() < line.shape.gang:
                 self.drop(line)
 
 
 def _hosts_wanted(line: Line) -> int:
     return line.shape.gang or max(1, min(line.tasks, HOSTS_PER_LINE))
+
+
+def _unlist(lists: dict[Account, list[_T]], account: Account, item: _T) -> None:
+    lists[account].remove(item)
+    if not lists[account]:
+        del lists[account]

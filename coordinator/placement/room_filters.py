@@ -141,7 +141,7 @@ def applying(shape: Shape) -> tuple[RoomFilter, ...]:
 
 
 def fits(room: Room, shape: Shape, memory: int) -> bool:
-    for each in applying(shape):  # noqa: SIM110 (a generator would double the cost of the hottest call)
+    for each in shape.filters or applying(shape):  # noqa: SIM110 (a generator would double the cost)
         if not each.passes(room, shape, memory):
             return False
     return True
@@ -149,6 +149,7 @@ def fits(room: Room, shape: Shape, memory: int) -> bool:
 
 def candidates(index: RoomIndex, hosts: int, shape: Shape, memory: int) -> int:
     """Exactly the hosts that pass, unless a binding needs particular cores."""
-    for each in applying(shape):
+    hosts &= index.roomy
+    for each in shape.filters or applying(shape):
         hosts = hosts and each.candidates(index, hosts, shape, memory)
     return hosts

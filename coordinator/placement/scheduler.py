@@ -5,7 +5,7 @@ new line looks for its best host. Before a task is placed, that host is offered 
 So neither the hosts nor the blocked jobs are ever gone through one by one.
 """
 
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 
 from ...protocol.job import Allocation
@@ -82,6 +82,8 @@ class Scheduler:
         line = self._queue.add(demand, shape)
         if line.reservation:
             self._reservations.trim(line)
+        elif demand.gang > 1 and self._fleet.able(shape, line.memory).bit_count() >= demand.gang:
+            self._reservations.enrol(line, self._now)
         if holds_out(demand, self._now):
             self._preferences.watch(demand)
 
@@ -92,7 +94,7 @@ class Scheduler:
         line = waiting[1]
         if line.prefer:
             self._preferences.forget(job)
-        if line.reservation and len(line.jobs) == 1:
+        if line.reservation and not line.behind:
             self._reservations.drop(line)
         self._queue.remove(job)
         if line.reservation:
@@ -195,12 +197,13 @@ class Scheduler:
         line, host = self._line_of(job), self._fleet.nodes.get(node)
         if line is None or host is None or line.shape.gang or not self._fleet.scope(line.shape) & host.bit:
             return []
-        return list(islice(line.jobs.irange(job + 1), max(limit, 0)))
+        first = [line.first] if line.first > job and line.entries else []
+        return list(islice(chain(first, line.behind.irange(job + 1) if line.behind else ()), max(limit, 0)))
 
     def waiting_alike(self, job: int) -> int:
         """How many such jobs wait, `job` included."""
         line = self._line_of(job)
-        return len(line.jobs) if line else 0
+        return len(line.behind or ()) + 1 if line and line.entries else 0
 
     def _line_of(self, job: int) -> Line | None:
         if waiting := self._queue.jobs.get(job):
@@ -235,4 +238,4 @@ class Scheduler:
         line = self._queue.line_for(demand, shape)
         if line is None:
             line = Line.of(demand, shape, self._shares.accounts.get(demand.user) or Account(demand.user))
-        return explain.why(self._fleet, self._reservations, line, until(demand) - now, now)
+        return explain.why(self._matcher, line, until(demand) - now, now)

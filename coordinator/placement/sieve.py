@@ -7,7 +7,7 @@ skips whole branches that are too large or too late.
 
 from bisect import insort
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import frexp, inf
 from operator import attrgetter
 from typing import Protocol
@@ -40,14 +40,17 @@ class Entry:
     millicpus: int
     memory: int
     seconds: float
+    children: list["Entry"]
     line: Line | None = None
     serial: int = 0
     parent: "Entry | None" = None
     key: Hashable = None
     shape: Shape | None = None  # to be tested before descending; everything beneath has it
-    children: list["Entry"] = field(default_factory=list["Entry"])
     branches: dict[Hashable, "Entry"] | None = None  # the children by key, once it has split
     slack: bool = False  # a removal may have left the three numbers lower than they need be
+
+
+_CHILDLESS: list[Entry] = []
 
 
 def _leading(amount: float, bits: int) -> Hashable:
@@ -72,7 +75,7 @@ class Sieve:
     def __init__(self, anchor: Trait | None) -> None:
         self.anchor = anchor
         self.reserved: list[Line] = []
-        self._root = Entry(LAST, LAST, LAST, inf)
+        self._root = Entry(LAST, LAST, LAST, inf, [])
         self._added = 0
 
     def __bool__(self) -> bool:
@@ -83,12 +86,18 @@ class Sieve:
         return self._root.rank
 
     @property
-    def has_time_limits(self) -> bool:
-        return self._root.seconds < inf
+    def least_millicpus(self) -> int:
+        return self._root.millicpus
+
+    @property
+    def least_seconds(self) -> float:
+        return self._root.seconds
 
     def add(self, line: Line) -> Entry:
         self._added += 1
-        entry = Entry(line.rank, line.shape.least_millicpus, line.memory, line.seconds, line, self._added)
+        entry = Entry(
+            line.rank, line.shape.least_millicpus, line.memory, line.seconds, _CHILDLESS, line, self._added
+        )
         _insert(self._root, 0, entry, line)
         return entry
 
@@ -130,7 +139,9 @@ def _insert(branch: Entry, depth: int, entry: Entry, line: Line) -> None:
         key = _SPLITS[depth](line) if beyond < 0 else (entry.serial >> 4 * beyond) & 15
         child = branch.branches.get(key)
         if child is None:
-            child = Entry(entry.rank, entry.millicpus, entry.memory, entry.seconds, parent=branch, key=key)
+            child = Entry(
+                entry.rank, entry.millicpus, entry.memory, entry.seconds, [], parent=branch, key=key
+            )
             # Whether a gang fits depends on other hosts' memory too, so it is asked again further down.
             if depth == _BY_SHAPE or (depth > _BY_SHAPE and line.shape.gang):
                 child.shape = line.shape
