@@ -33,6 +33,7 @@ class Record(Struct, frozen=True, array_like=True, tag=0, gc=False):
     expect: int | None = None  # set only by candidates for founding
     unhealthy: str | None = None
     metrics_port: int | None = None
+    cpu_level: str | None = None
     witness: str = ""  # who found it suspect or dead
 
     @property

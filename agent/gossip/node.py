@@ -70,6 +70,7 @@ class Node:
             skip_jar_check=settings.skip_jar_check,
             expect=settings.expect if candidate else None,
             metrics_port=settings.metrics_port,
+            cpu_level=settings.cpu_level,
         )
         self.settings = settings
         self.wall_offset = wall_offset
@@ -84,7 +85,7 @@ class Node:
         self._replays = Replays()
         self.leader = Hint()
         self.digests: tuple[str, ...] = ()  # that the cluster accepts; empty while unknown
-        self.refused = dict.fromkeys(admission.REFUSALS, 0)
+        self.refused: dict[str, int] = dict.fromkeys(admission.REFUSALS, 0)
         self.skews: dict[str, float] = {}  # how far each member's wall clock is ahead
         self._digests_term = 0
         self._forgotten: frozenset[str] = frozenset()

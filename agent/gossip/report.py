@@ -25,6 +25,7 @@ class Member:
     healthy: bool
     jar_digest: str | None
     metrics_port: int | None = None
+    cpu_level: str | None = None
 
     @property
     def address(self) -> str:
@@ -46,6 +47,7 @@ def member(node: Node, record: Record) -> Member:
         healthy=record.unhealthy is None,
         jar_digest=record.jar_digest,
         metrics_port=record.metrics_port,
+        cpu_level=record.cpu_level,
     )
 
 

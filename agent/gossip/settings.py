@@ -23,7 +23,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     advertise: str | None = None
     join: tuple[Address, ...] = ()
     expect: int | None = None
-    metrics_port: int | None = None  # passed on to the other members, for service discovery
+    # These two are only passed on to the other members.
+    metrics_port: int | None = None
+    cpu_level: str | None = None
 
 
 class Remembered(Struct, frozen=True, omit_defaults=True):

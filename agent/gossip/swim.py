@@ -182,7 +182,7 @@ class Swim:
         """Helpers keep no state: `about` carries the target on the way out, and the asker on the way back."""
         self._heard, self._heard_from = now, sender.id
         me, about = self._table.me, self._table.records.get(datagram.about)
-        if not sender.live:
+        if not sender.live and datagram.kind != Kind.NEWS:
             self._outbox.send(Letter(sender, Kind.NEWS, claim=sender, address=address))
         match datagram.kind:
             case Kind.PING:
