@@ -1,39 +1,32 @@
 """Finds the words of a command that a shell would run as code."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 _SHELL = re.compile(rb"(?:r?bash|[dy]?ash|[mol]?ksh|pdksh|zsh|t?csh|fish|posh|hush|sh)(?:-?[0-9.]+|-static)?")
-# These hand the value of an option to a shell, or split it into a command line themselves.
+# These hand an option's value to a shell, or split it into a command line themselves. Each has the option in
+# its two spellings, and the number of operands that may come before it.
 _WRAPPERS = {
-    b"su": (b"c", b"--command"),
-    b"runuser": (b"c", b"--command"),
-    b"flock": (b"c", b"--command"),
-    b"script": (b"c", b"--command"),
-    b"env": (b"S", b"--split-string"),
+    b"su": (b"c", b"--command", 3),
+    b"runuser": (b"c", b"--command", 3),
+    b"flock": (b"c", b"--command", 1),
+    b"script": (b"c", b"--command", 1),
+    b"env": (b"S", b"--split-string", 0),
 }
+_OPTION_WORDS = 64  # how far a program's options are followed, so that a huge command stays cheap
 
 
-def shell_scripts(argv: Iterable[bytes]) -> Iterator[bytes]:
+def shell_scripts(argv: Sequence[bytes]) -> Iterator[bytes]:
     """A shell counts wherever it stands, since `env`, `nice`, `timeout` and many more may come first."""
-    words = iter(argv)
-    short = long = b""
-    for word in words:
+    for after, word in enumerate(argv, 1):
         program = word.rpartition(b"/")[2]
         if _SHELL.fullmatch(program):
-            yield from _script(words)
+            yield from _of_shell(iter(argv[after : after + _OPTION_WORDS]))
         elif program in _WRAPPERS:
-            short, long = _WRAPPERS[program]
-        elif not word.startswith(b"-"):
-            if long == b"--split-string":  # env's own options end at its first operand
-                short = long = b""
-        elif long and (word == long or re.fullmatch(rb"-[a-zA-Z]*" + short, word)):
-            yield next(words, b"")
-        elif long and word.startswith((long + b"=", b"-" + short)):
-            yield word
+            yield from _of_wrapper(iter(argv[after : after + _OPTION_WORDS]), *_WRAPPERS[program])
 
 
-def _script(words: Iterator[bytes]) -> Iterator[bytes]:
+def _of_shell(words: Iterator[bytes]) -> Iterator[bytes]:
     """With `c` among a shell's options, its first operand is the script."""
     inline = False
     for word in words:
@@ -41,13 +34,23 @@ def _script(words: Iterator[bytes]) -> Iterator[bytes]:
             yield word
         elif word in (b"--rcfile", b"--init-file"):
             next(words, None)
-        elif re.fullmatch(rb"--[a-z-]*", word) or word == b"-":
+        elif re.fullmatch(rb"-|--[a-z-]*", word):
             inline |= word == b"--command"
         elif re.fullmatch(rb"[-+][a-zA-Z0-9]+", word):
             inline |= b"c" in word
-            for _ in range(word.lower().count(b"o")):  # as in `-eo pipefail`
+            if b"o" in word.lower():  # as in `-eo pipefail`
                 next(words, None)
         else:
             if inline or word.startswith(b"-c"):
                 yield word
+            return
+
+
+def _of_wrapper(words: Iterator[bytes], short: bytes, long: bytes, operands: int) -> Iterator[bytes]:
+    for word in words:
+        if word == long or re.fullmatch(rb"-[a-zA-Z]*" + short, word):
+            yield next(words, b"")
+        elif word.startswith((long + b"=", b"-" + short)):
+            yield word
+        elif not word.startswith(b"-") and (operands := operands - 1) < 0:
             return

@@ -11,6 +11,9 @@ import psutil
 from ...protocol.node import Usage, Utilization
 from ...protocol.vitals import Vitals
 
+# The keeper's own helpers work for tasks, but their memory is there without any.
+_TASK_STARTERS = ("covey-zygote", "covey-shepherd")
+
 
 class Sample(NamedTuple):
     vitals: Vitals  # only what is measured here
@@ -38,11 +41,14 @@ class ProcessTree:
         physical = virtual = 0
         seconds = 0.0
         for process in self._members():
-            with contextlib.suppress(psutil.Error):
-                times, memory = process.cpu_times(), process.memory_info()
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
                 seconds += times.children_user + times.children_system
-                if process.pid != self.root:
-                    seconds += times.user + times.system
+                if process.pid == self.root:
+                    continue
+                seconds += times.user + times.system
+                if process.name() not in _TASK_STARTERS:
+                    memory = process.memory_info()
                     physical += memory.rss
                     virtual += memory.vms
         return TreeUse(physical, virtual, seconds)
