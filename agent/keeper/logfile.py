@@ -84,12 +84,12 @@ class LogFile:
 
     def drop_before(self, cursor: int) -> None:
         """Free the space, and keep the cursors, so that a reader learns what it has missed."""
-        start, self.floor = self.floor, cursor
+        self.floor = cursor
         self._write_header()
         if cursor == self.end:
             os.ftruncate(self._file, _START)
         else:
-            processes.punch_hole(self._file, _START + start, cursor - start)
+            processes.punch_hole(self._file, _START, cursor)
 
     def read(self, request: Read, cursor: int, until: int) -> Block:
         """Some of what lies between two cursors. Always advances."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Generator
 from typing import Protocol
 
@@ -223,11 +224,12 @@ class Logs:
         """Drop the oldest jobs' output whenever the node has too much. Runs for ever."""
         while True:
             self._crowded.clear()
+            started = time.monotonic()
             try:
                 await self._sweep_once()
             except OSError as error:
                 log.warning("cannot clear old output from %s: %s", self._folder, error)
-            await asyncio.sleep(_SWEEP_PAUSE_S)
+            await asyncio.sleep(_SWEEP_PAUSE_S + 2 * (time.monotonic() - started))
             await self._crowded.wait()
 
     async def _sweep_once(self) -> None:
@@ -236,7 +238,7 @@ class Logs:
         space.used += sum(each.size for each in stored) - before
         space.files = len(stored)
         bytes_wanted, files_wanted = space.allowance() * 0.8, self._bounds.node_files * 0.9
-        for _, key, size in stored:
+        for modified, key, size in stored:
             # An emptied file still tells readers what they have missed, so it stays while it can.
             too_many = space.files > files_wanted or space.files * _FILE_BYTES > bytes_wanted / 2
             if not too_many and space.used <= bytes_wanted:
@@ -255,6 +257,7 @@ class Logs:
                 space.used -= size
             elif file := self._get(key).file:
                 file.drop_before(file.end)
+                os.utime(f"{self._folder}/{key}", (modified, modified))
                 space.used -= size - _FILE_BYTES
             await asyncio.sleep(0)
 

@@ -137,12 +137,13 @@ class Shepherd:
         return not (self._halts and any(halt.first <= self._offset < halt.stop for halt in self._halts))
 
     def _run_task(self, spawner: Spawner, run: Run, position: int, check: bool) -> Outcome | None:
-        self._stdio, self._key, self._urgent = Stdio(), run.key, run.program.attached
+        self._key, self._urgent = run.key, run.program.attached
         try:
             spawner.enter(run)
             if check:
                 return None
-            self._stdio.open(run, run.indexes[position], self._inlet)
+            if not self._stdio.serves(run):
+                self._stdio.open(run, run.indexes[position], self._inlet)
             attempt = Attempt(run.program, now := processes.now())
             if now >= self._until:  # A mount was slow.
                 return None
@@ -156,7 +157,9 @@ class Shepherd:
             failure = error if isinstance(error, StartError) else StartError(f"cannot be set up: {error}")
             return msgspec.structs.replace(failure.outcome, ended=time.time())
         finally:
-            self._stdio.close()
+            if self._inlet:  # Input is for one task.
+                self._inlet.close()
+                self._inlet = None
             self._scratch.tidy()
 
     def _follow(self, attempt: Attempt) -> None:
@@ -173,12 +176,10 @@ class Shepherd:
                     break
 
     def _rest(self, usable: bool) -> None:
-        if self._inlet:
-            self._inlet.close()
         self._work, self._inlet, self._owes_fed, self._until = None, None, False, math.inf
-        self._tell(Rested(usable))
+        self._tell(Rested(usable), urgent=True)
         self._flush()
-        self._ring()
+        self._stdio.close()
         os.chdir("/")  # An idle shepherd keeps no mount busy.
         self._scratch.remove()
 
@@ -191,7 +192,7 @@ class Shepherd:
             events.register(self._orders, select.POLLIN)
         if self._outbox:
             events.register(self._news, select.POLLOUT)
-        elif self._key not in self._held or (attempt and attempt.hurried):
+        elif attempt and (self._key not in self._held or attempt.hurried):
             for outlet in self._stdio.outlets:
                 events.register(outlet, select.POLLIN)
         if inlet and inlet.ready and inlet.descriptor is not None:

@@ -90,7 +90,7 @@ class Inlet:
 
 
 class Stdio:
-    """The descriptors of one task.
+    """The descriptors of the present task.
 
     The shepherd keeps the writing ends open too. So a pipe never reports its end, which would wake the
     shepherd once more for each task, and a terminal outlasts a program that reopens it.
@@ -102,8 +102,14 @@ class Stdio:
         self.outlets: dict[int, int] = {}  # the stream that each descriptor carries
         self._kept: list[int] = []
         self._lent: list[int] = []
+        self._untouched_for: Run | None = None
+
+    def serves(self, run: Run) -> bool:
+        """Pipes that a task left as they were serve the next task of its run."""
+        return self._untouched_for is run and all(map(os.get_blocking, self.streams.values()))
 
     def open(self, run: Run, index: int, inlet: Inlet | None) -> None:
+        self.close()
         output, error = run.program.output, run.program.error
         if inlet and run.program.input == "pty":
             return self._open_terminal(inlet)
@@ -121,6 +127,7 @@ class Stdio:
         else:
             second = self._open_stream(STDERR, error, run, index)
         self.streams[1], self.streams[2] = first, second
+        self._untouched_for = None if self._lent else run
         return None
 
     def spawned(self) -> None:
@@ -128,6 +135,7 @@ class Stdio:
             os.close(self._lent.pop())
 
     def read(self, outlet: int) -> bytes:
+        self._untouched_for = None
         try:
             data = os.read(outlet, CHUNK_BYTES)
         except OSError:
@@ -141,11 +149,13 @@ class Stdio:
         while self._kept:
             os.close(self._kept.pop())
         self.outlets.clear()
+        self.streams, self.terminal, self._untouched_for = {}, None, None
 
     def _open_stream(self, stream: int, pattern: bytes | None, run: Run, index: int) -> int:
         if pattern is not None:
-            self._lent.append(open_output(pattern, run, index))
-            return self._lent[-1]
+            file = open_output(pattern, run, index)
+            (self._kept if pattern == b"/dev/null" else self._lent).append(file)
+            return file
         reading, writing = os.pipe()
         self._kept += reading, writing
         os.set_blocking(reading, False)
