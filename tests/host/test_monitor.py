@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -50,8 +51,9 @@ def test_a_tree_counts_its_descendants_alone_and_those_already_reaped():
 
 
 def test_a_stranger_is_looked_at_once(monkeypatch):
-    seen, real = [], psutil.Process
-    monkeypatch.setattr(psutil, "Process", lambda pid: seen.append(pid) or real(pid))
+    seen = []
+    spy = SimpleNamespace(Error=psutil.Error, Process=lambda pid: seen.append(pid) or psutil.Process(pid))
+    monkeypatch.setattr("covey.agent.host.sample.psutil", spy)
     with shell() as (pid, _), shell() as (stranger, _):
         tree = ProcessTree(pid)
         tree.measure()
