@@ -29,6 +29,7 @@ from .gossip.report import Member
 from .gossip.settings import Settings as GossipSettings
 from .gossip.shell import Gossip
 from .host.monitor import Activity, Host
+from .keeper.control import SOCKET
 from .keeper.handle import KeeperHandle
 from .keeper.handle import Settings as KeeperSettings
 from .metrics import MetricsServer
@@ -211,10 +212,14 @@ class Daemon:
             log.info("exiting%s", "; the keeper and its tasks go on" if self.keeper else "")
             return
         log.info("leaving the cluster")
+        busy = keeper is not None and (keeper.tasks > 0 or not keeper.connected.is_set())
+        if busy and self.view:
+            await _briefly(self.uplink.opened.wait())
         await _briefly(self.uplink.settle())  # A leader that knows of it sends no more work.
         if keeper:
             await keeper.stop()
-            await _briefly(self.uplink.settle())  # The last outcomes have reached it.
+        if self.keeper:
+            await _briefly(self.uplink.fence())  # The last outcomes are in the ledger.
         await _briefly(self.gossip.leave())
 
     # What the parts tell each other.
@@ -349,7 +354,7 @@ class Daemon:
 
 def _listens(keeper_folder: Path) -> bool:
     try:
-        sockets.connect(keeper_folder / "keeper.sock").close()
+        sockets.connect(keeper_folder / SOCKET).close()
     except OSError:
         return False
     return True

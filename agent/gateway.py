@@ -38,7 +38,7 @@ _READ_BYTES = 256 << 10
 _INLINE_BYTES = 1 << 20  # A larger request is read off the loop.
 _HEADER_BYTES = len(frame(b""))
 _NAME_LIFE_S = 60.0
-_REFUSAL_PATIENCE_S = 5.0
+_PARTING_S = 5.0
 
 
 class _Numbered(msgspec.Struct):
@@ -148,8 +148,9 @@ class Gateway:
         finally:
             user.quota.connections -= 1
             self.connections -= 1
-            channel.flush()
-            channel.abort()
+            channel.close()
+            if channel.writer.transport.get_write_buffer_size():  # It may never read the rest.
+                self._loop.call_later(_PARTING_S, channel.abort)
 
     def _add_user(self, uid: int, now: float) -> _User:
         self._users = {
@@ -175,7 +176,7 @@ class Gateway:
             return
         request_id = 0
         with contextlib.suppress(OSError, CoveyError):
-            async with asyncio.timeout(_REFUSAL_PATIENCE_S):
+            async with asyncio.timeout(_PARTING_S):
                 request_id = (await channel.receive(msgspec.msgpack.Decoder(_Numbered), limits.JOB_BYTES)).id
         channel.send(failure(request_id, error))
 

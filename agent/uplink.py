@@ -26,7 +26,7 @@ from ..protocol.cluster import (
     View,
 )
 from ..protocol.errors import ProtocolError
-from ..protocol.grants import FromKeeper, ToKeeper
+from ..protocol.grants import FromKeeper, Renew, Renewed, ToKeeper
 from ..protocol.link import Link
 from ..protocol.local import LeaderRequest, Reply
 from ..protocol.node import NodeInfo
@@ -36,6 +36,7 @@ from .relay import Asker, Relay
 
 log = logging.getLogger(__name__)
 
+_FENCE = -1.0  # No keeper's clock shows this, so the answer is the agent's own.
 _REFUSED_PAUSE_S = 2.0
 _SILENT_PULSES = int(SESSION_TIMEOUT_S / PULSE_S)
 _ECHO_S_MAX = 0.5  # A slower echo says little about the leader's clock.
@@ -78,6 +79,8 @@ class Uplink:
         self.relay = Relay()
         self.refusal: str | None = None  # why the leader last turned this node away
         self.trouble: str | None = None  # why the last try of the known leader failed
+        self.opened = asyncio.Event()
+        self._fenced = asyncio.Event()
         self._link = link
         self._node = node
         self._owner = owner
@@ -89,7 +92,7 @@ class Uplink:
         self._attempt: asyncio.Task[None] | None = None
         self._channel: Channel | None = None  # from a leader's first View on
         self._term, self._leader = 0, ""  # of that session
-        self._pulses: deque[tuple[float, asyncio.Future[bool] | None]] = deque()  # not yet echoed
+        self._pulses: deque[tuple[float, asyncio.Event | None]] = deque()  # not yet echoed
         self._heard = False
         self._expiry: asyncio.TimerHandle | None = None
 
@@ -126,18 +129,24 @@ class Uplink:
         if self._channel:
             self._channel.send(message)
 
-    def send_pulse(self, echoed: asyncio.Future[bool] | None = None) -> None:
+    def send_pulse(self, echoed: asyncio.Event | None = None) -> None:
         if self._channel:
             self._pulses.append((time.time(), echoed))
             self._channel.send(self._owner.pulse())
 
-    async def settle(self) -> bool:
-        """Send a pulse. Gives whether the leader has now read it, and so all that came before."""
-        if not self._channel:
-            return False
-        echoed: asyncio.Future[bool] = self._loop.create_future()
-        self.send_pulse(echoed)
-        return await echoed
+    async def settle(self) -> None:
+        """Send a pulse, and wait until the leader has read it or the session has ended."""
+        if self._channel:
+            echoed = asyncio.Event()
+            self.send_pulse(echoed)
+            await echoed.wait()
+
+    async def fence(self) -> None:
+        """Wait until what the keeper sent is in the ledger, or the session has ended."""
+        if self._channel:
+            self._fenced.clear()
+            self._channel.send(Renew(_FENCE))
+            await self._fenced.wait()
 
     async def run(self) -> None:
         if view := self._owner.view:
@@ -206,6 +215,8 @@ class Uplink:
                     log.warning("the coordinator refuses this node: %s", message.reason)
                 self.refusal = message.reason
                 return False
+            case Renewed() if message.sent == _FENCE:
+                self._fenced.set()
             case _ if self._channel:
                 self._owner.to_keeper(message)
             case _:
@@ -221,6 +232,7 @@ class Uplink:
         if not self._channel:
             self._channel, self.refusal, self.trouble = channel, None, None
             self._finder.succeeded()
+            self.opened.set()
             self._owner.session_opened()
             self.send_pulse()
         self.relay.open(channel.send, view.ready, self._loop.time())
@@ -229,8 +241,8 @@ class Uplink:
     def _take_echo(self, echo: Echo) -> None:
         if self._pulses:
             (sent, echoed), now = self._pulses.popleft(), time.time()
-            if echoed and not echoed.done():
-                echoed.set_result(True)
+            if echoed:
+                echoed.set()
             if 0 <= now - sent < _ECHO_S_MAX:
                 self._owner.clock_offset((sent + now) / 2 - echo.time)
 
@@ -250,9 +262,11 @@ class Uplink:
         if self._channel:
             log.info("the session with the coordinator has ended")
             self._channel = None
+            self.opened.clear()
+            self._fenced.set()
             while self._pulses:
-                if (echoed := self._pulses.popleft()[1]) and not echoed.done():
-                    echoed.set_result(False)
+                if echoed := self._pulses.popleft()[1]:
+                    echoed.set()
             self.relay.close(self._loop.time())
             self._watch_held()
             self._owner.session_closed(self._leader)

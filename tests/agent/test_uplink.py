@@ -160,4 +160,4 @@ async def test_settling_waits_for_the_echo_of_its_own_pulse(world):
     await until(lambda: Recall(1) in world.events)
     assert not settled.done()
     leader.send(Echo(0))
-    assert await settled
+    await settled
