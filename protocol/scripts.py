@@ -13,17 +13,23 @@ _WRAPPERS = {
     b"script": (b"c", b"--command", 1),
     b"env": (b"S", b"--split-string", 0),
 }
-_OPTION_WORDS = 64  # how far a program's options are followed, so that a huge command stays cheap
+# So that a huge command stays cheap: how many programs' options are followed, and how far.
+_PROGRAMS = 64
+_OPTION_WORDS = 256
 
 
 def shell_scripts(argv: Sequence[bytes]) -> Iterator[bytes]:
     """A shell counts wherever it stands, since `env`, `nice`, `timeout` and many more may come first."""
+    followed = 0
     for after, word in enumerate(argv, 1):
         program = word.rpartition(b"/")[2]
-        if _SHELL.fullmatch(program):
-            yield from _of_shell(iter(argv[after : after + _OPTION_WORDS]))
-        elif program in _WRAPPERS:
-            yield from _of_wrapper(iter(argv[after : after + _OPTION_WORDS]), *_WRAPPERS[program])
+        if program not in _WRAPPERS and not _SHELL.fullmatch(program):
+            continue
+        if (followed := followed + 1) > _PROGRAMS:
+            yield from argv[after:]  # any of them might be
+            return
+        words = iter(argv[after : after + _OPTION_WORDS])
+        yield from _of_wrapper(words, *_WRAPPERS[program]) if program in _WRAPPERS else _of_shell(words)
 
 
 def _of_shell(words: Iterator[bytes]) -> Iterator[bytes]:

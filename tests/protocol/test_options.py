@@ -198,6 +198,11 @@ def test_a_line_may_be_an_argument(command):
     assert each(command).items == (b"a",)
 
 
+def test_a_command_of_countless_shells_is_still_judged():
+    with pytest.raises(UsageError, match="COVEY_ITEM"):
+        spec(argv=[b"sh", b"-o"] * 100_000 + [b"{}"], each=[b"a"])
+
+
 WORDS = st.text(max_size=8) | st.text("aB=1,0 -:%.\0", max_size=8)
 AMOUNTS = st.integers() | st.floats() | WORDS | st.sampled_from([2, 0.5, "all", "3", "1h", "2G"])
 BYTES = st.binary(max_size=8) | st.sampled_from([b"/a", b"%t", b"A=b", b"sh", b"-c", b"{}", b"a\nb"])
