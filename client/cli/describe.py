@@ -6,7 +6,7 @@ import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..records import JobInfo, Task
+    from ..records import JobInfo
 
 STATES = ("running", "queued", "held", "succeeded", "failed", "cancelled", "lost")
 
@@ -26,20 +26,12 @@ def finished(counts: dict[str, int]) -> int:
     return sum(counts.get(state, 0) for state in STATES[3:])
 
 
-def ending_text(task: Task) -> str:
-    if task.reason:
-        return task.reason
-    if task.signal:
-        return f"killed by {signal_name(task.signal)}"
-    return task.state if task.exit_code is None else f"exit code {task.exit_code}"
-
-
 def failure_text(job: JobInfo) -> str:
     """One line on a job that ended without success."""
     verb = "failed" if job.state == "failed" else f"was {job.state}"
     task = job.failure
     place = f" on {task.node}" if task and task.node else ""
-    ending = f": {ending_text(task)}" if task and ending_text(task) != job.state else ""
+    ending = f": {task.reason}" if task and task.reason not in (None, job.state) else ""
     if sum(job.counts.values()) == 1 or task is None:
         return f"job {job.id} {verb}{place}{ending}"
     return f"job {job.id} {verb} ({counts_text(job.counts)}); first task {task.index}{place}{ending}"

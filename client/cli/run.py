@@ -172,12 +172,8 @@ class _Attachment:
         """A task's own exit code speaks for itself, as it would locally. Anything else needs words."""
         task = job.failure
         alone = sum(job.counts.values()) == 1
-        if job.succeeded or (alone and task and task.exit_code and _is_plain(task.reason, task.exit_code)):
+        if job.succeeded or (alone and task and task.reason == f"exited with {task.exit_code}"):
             return
         from .describe import failure_text
 
         say(failure_text(job))
-
-
-def _is_plain(reason: str | None, code: int) -> bool:
-    return reason in (None, f"exit code {code}", f"exited with code {code}")
