@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 from ...protocol import limits
 from ...protocol.errors import RefusedError, UsageError
 from ..submission import new_token
+from .console import say
 from .parsing import Arguments, Option, job_id
 
 TYPE_CHECKING = False
@@ -79,9 +82,13 @@ def read_file(path: str, limit: int, what: str) -> bytes:
 def _read_list(path: str) -> list[bytes]:
     data = read_file(path, limits.EACH_BYTES, "--each")
     try:
-        return list_lines(data)
+        lines = list_lines(data)
     except ValueError as error:
         raise UsageError(f"--each: {'standard input' if path == '-' else path} {error}") from None
+    if padded := next((line for line in lines if line != line.strip()), None):
+        shown = os.fsdecode(padded if len(padded) < 80 else padded[:40] + b"..." + padded[-40:])
+        say(f"--each: spaces at the start or end of a line are part of the item, as in '{shown}'")
+    return lines
 
 
 def list_lines(data: bytes) -> list[bytes]:

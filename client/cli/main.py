@@ -115,7 +115,7 @@ def _fill_standard_descriptors() -> None:
 
 def main() -> NoReturn:
     _fill_standard_descriptors()
-    sys.stdout.reconfigure(errors="backslashreplace")  # pyright: ignore
+    sys.stdout.reconfigure(errors="backslashreplace", write_through=False)  # pyright: ignore
     words = sys.argv[1:]
     code = guarded(lambda: _dispatch(words), 125 if words[:1] == ["run"] else 1)
     os._exit(code)  # Everything is flushed, and taking the interpreter apart would cost a millisecond or two.
