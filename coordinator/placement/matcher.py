@@ -5,13 +5,12 @@ from math import inf
 from . import weighers
 from .fleet import Fleet, Node
 from .line import LAST, Line
-from .queue import Queue
-from .reservations import Reservations, reach, shuns_claims
+from .queue import Queue, Shelf
+from .reservations import Claim, Reservations, leads, reach, shuns_claims
 from .room import Room
 from .room_filters import candidates, fits
 from .shape import Shape
-from .shares import Account, Shares
-from .sieve import Sieve
+from .shares import STANDING, Account, Shares
 
 _ROUNDING_S = 1e-3
 
@@ -21,6 +20,7 @@ class Matcher:
         self.fleet = fleet
         self.reservations = reservations
         self._shares = shares
+        self._queue = queue
         self._scene = weighers.Scene(fleet, queue, reservations)
 
     def may_start(self, line: Line, node: Node, now: float) -> bool:
@@ -59,67 +59,78 @@ class Matcher:
             hosts ^= best
         return []
 
-    def gang_ready(self, line: Line, node: Node, now: float) -> bool:
-        return self.may_start(line, node, now) and bool(self.hosts_for(line, now))
+    def ready(self, line: Line, node: Node, now: float) -> bool:
+        """Whether it may start on the host, and a gang on enough others too."""
+        return self.may_start(line, node, now) and (line.shape.gang < 2 or bool(self.hosts_for(line, now)))
 
     def first_on(self, node: Node, now: float, ahead_of: Line | None = None) -> Line | None:
         """The first line in the queue that may start on the host now."""
         if not node.room.millicpus:
             return None
-        gap = _Opening(self, node, now, node.room)
+        shelves = self._queue.shelves(node)
         last = ahead_of.account if ahead_of else None
         gangs = self.reservations.gangs
+        gaps = self._gaps(node, tuple(node.claims), now)
+        claimants = [claim.line.account for claim in node.claims]
+        heaviest = max(claimants, key=STANDING) if claimants else None
         for account in self._shares.waiting:
             best, before = None, ahead_of.rank if ahead_of and account is last else LAST
-            for anchor in node.anchors:
-                if (sieve := account.sieves.get(anchor)) is not None and (
-                    found := self._around_claims(account, sieve, gap, before)
-                    if node.claims
-                    else sieve.first(gap, before)
-                ):
-                    best, before = found, found.rank
-            # Lines with a reservation may reach further than the sieves' shortcuts know.
-            for claim in node.claims:
-                line = claim.line
-                if line.account is account and line.rank < before and gap.takes(line):
-                    best, before = line, line.rank
-            for line in gangs.get(account, ()):
-                if line.rank < before and self.gang_ready(line, node, now):
-                    best, before = line, line.rank
+            if heaviest and (account in claimants or leads(account, heaviest)):
+                best = self._past_claims(account, shelves, node, now, before)
+                before = best.rank if best else before
+            for gap in gaps:
+                for shelf in shelves:
+                    if account in shelf and (found := shelf[account].first(gap, before)):
+                        best, before = found, found.rank
+            if account in gangs:
+                for line in gangs[account]:
+                    if line.rank < before and self.ready(line, node, now):
+                        best, before = line, line.rank
             if best or account is last:
                 return best
         return None
 
-    def _around_claims(self, account: Account, sieve: Sieve, gap: "_Opening", before: int) -> Line | None:
-        """As `sieve.first`, without trying one by one all the lines that a claim keeps out. The further
-        back a line stands and the longer it may run, the less room it has."""
-        node, now = gap.node, gap.now
-        if sieve.rank >= before or sieve.least_millicpus > gap.millicpus:
-            return None
-        reaches = [reach(account, claim.line) for claim in node.claims]
+    def _gaps(self, node: Node, claims: tuple[Claim, ...], now: float) -> list["_Opening"]:
+        """What these claims leave: the longer a task may run, the less."""
+        if not claims:
+            return [_Opening(self, node, now, node.room)]
+        return [
+            _Opening(self, node, now, room, until - now + _ROUNDING_S)
+            for until, room in self.reservations.steps(node, claims, now)
+            if room.millicpus
+        ]
+
+    def _past_claims(
+        self, account: Account, shelves: list[Shelf], node: Node, now: float, before: int
+    ) -> Line | None:
+        """The first of those of a user's lines that may pass some of the host's claims."""
         best = None
-        for bound in sorted({*reaches, LAST}):
-            if bound > sieve.rank:
-                claims = tuple(
-                    [claim for claim, upto in zip(node.claims, reaches, strict=True) if upto < bound]
-                )
-                for until, room in self.reservations.steps(node, claims, now):
-                    if until - now + _ROUNDING_S >= sieve.least_seconds and room.millicpus:
-                        step = _Opening(self, node, now, room, until - now + _ROUNDING_S)
-                        if found := sieve.first(step, min(bound, before)):
+        reaches = {claim: reach(account, claim.line) for claim in node.claims}
+        for claim in node.claims:
+            line = claim.line
+            if line.account is account and line.rank < before and self.ready(line, node, now):
+                best, before = line, line.rank
+        for bound in set(reaches.values()):
+            ahead = [shelf[account] for shelf in shelves if account in shelf and shelf[account].rank < bound]
+            if ahead:
+                for gap in self._gaps(node, tuple([each for each in reaches if reaches[each] < bound]), now):
+                    for sieve in ahead:
+                        if found := sieve.first(gap, min(bound, before)):
                             best, before = found, found.rank
-                if before <= bound:
-                    break
         return best
 
     def overtaken(self, line: Line, node: Node, now: float) -> Line | None:
         """The first line ahead of this one that would be put off by its start, and has a reason to object."""
         gap = None
+        shelves = self._queue.shelves(node)
+        draining_for = self.reservations.draining_for(node, now) if node.claims else ()
         for account in self._shares.waiting:
             last = account is line.account
             best, before = None, line.rank if last else LAST
-            for anchor in node.anchors:
-                if (sieve := account.sieves.get(anchor)) is not None and sieve.rank < before:
+            for other in draining_for:  # a line that must wait for another job here anyway loses nothing
+                before = min(before, reach(account, other))
+            for shelf in shelves:
+                if account in shelf and (sieve := shelf[account]).rank < before:
                     gap = gap or _Contest(self, node, now, line)
                     if found := sieve.first(gap, min(before, self.reservations.cutoff(sieve))):
                         best, before = found, found.rank
@@ -157,7 +168,7 @@ class _Opening:
         if line.shape.gang < 2:
             return self.matcher.may_start(line, self.node, self.now)
         # `first_on` asks the gangs that have a reservation.
-        return shuns_claims(line) and self.matcher.gang_ready(line, self.node, self.now)
+        return shuns_claims(line) and self.matcher.ready(line, self.node, self.now)
 
 
 class _Contest(_Opening):

@@ -1,18 +1,20 @@
 """The waiting jobs: in lines, each user's lines in sieves, and the users in their fair turn."""
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 
 from sortedcontainers import SortedList
 
-from .fleet import Fleet
+from .fleet import Fleet, Node
 from .hostsets import EVERY, Trait
 from .line import Line, rank_of
 from .model import Demand
 from .shape import Shape, Terms
-from .shares import Shares
+from .shares import Account, Shares
 from .sieve import Sieve
 
 _ANCHORS = 16
+
+Shelf = dict[Account, Sieve]  # each user's lines with one anchor
 
 
 def _anchors(terms: Terms) -> list[Trait | None]:
@@ -36,7 +38,7 @@ class Queue:
         self._fleet = fleet
         self._shares = shares
         self._lines: dict[object, Line] = {}
-        self._named: Counter[object] = Counter()  # how many users wait for each host by name
+        self._shelves: dict[Trait | None, Shelf] = {}
         self._named_hosts = 0
         self._named_version = -1
 
@@ -83,13 +85,17 @@ class Queue:
 
     def _file(self, line: Line) -> None:
         account = line.account
-        if not account.sieves:
+        if not account.lines:
             self._shares.join(account)
+        account.lines += 1
         for anchor in _anchors(line.shape.terms):
-            sieve = account.sieves.get(anchor)
+            shelf = self._shelves.get(anchor)
+            if shelf is None:
+                shelf = self._shelves[anchor] = {}
+                self._toggle_named(anchor)
+            sieve = shelf.get(account)
             if sieve is None:
-                sieve = account.sieves[anchor] = Sieve(anchor)
-                self._count_named(anchor, +1)
+                sieve = shelf[account] = Sieve(anchor)
             line.entries += ((sieve, sieve.add(line)),)
         self.untried[line] = None
 
@@ -98,25 +104,29 @@ class Queue:
         for sieve, entry in line.entries:
             sieve.remove(entry)
             if not sieve:
-                del account.sieves[sieve.anchor]
-                self._count_named(sieve.anchor, -1)
+                shelf = self._shelves[sieve.anchor]
+                del shelf[account]
+                if not shelf:
+                    del self._shelves[sieve.anchor]
+                    self._toggle_named(sieve.anchor)
         line.entries = ()
-        if not account.sieves:
+        account.lines -= 1
+        if not account.lines:
             self._shares.leave(account)
         self.untried.pop(line, None)
 
-    def _count_named(self, anchor: Trait | None, change: int) -> None:
+    def shelves(self, node: Node) -> list[Shelf]:
+        """Where all the lines that could run on the host are."""
+        return [shelf for shelf in map(self._shelves.get, node.anchors) if shelf]
+
+    def _toggle_named(self, anchor: Trait | None) -> None:
         if anchor is not None and anchor[0] == "name":
-            hosts = self._fleet.traits.having(*anchor)
-            self._named[anchor[1]] += change
-            self._named_hosts |= hosts
-            if not self._named[anchor[1]]:
-                del self._named[anchor[1]]
-                self._named_hosts ^= hosts
+            self._named_hosts ^= self._fleet.traits.having(*anchor)
 
     def named_hosts(self) -> int:
         """The hosts that some job waits for by name."""
-        traits = self._fleet.traits
-        if self._named_version != traits.version:
-            self._named_hosts, self._named_version = traits.having_any("name", self._named), traits.version
+        if self._named_version != self._fleet.traits.version:
+            self._named_hosts, self._named_version = 0, self._fleet.traits.version
+            for anchor in self._shelves:
+                self._toggle_named(anchor)
         return self._named_hosts

@@ -20,6 +20,7 @@ from .sieve import Sieve
 GRACE_S = 5.0  # how long a job's equals may overtake it before it claims a host
 CLEAR_LEAD = 2.0  # a user whose standing is this many times lower than another's is no equal
 REVIEW_S = 2.0  # how often claims are looked at again, since guesses and standings drift
+REVIEWS_PER_S = 20  # hosts; with more claimed than this rate covers, the reviews come further apart
 LINES_PER_SIEVE = 4
 HOSTS_PER_LINE = 16  # unless it is a gang
 
@@ -43,6 +44,7 @@ class Claim:
     line: Line
     reservation: Reservation
     node: Node
+    awaited: frozenset[int]  # the grants on the host at the time
     plan: Plan | None = None
 
 
@@ -77,6 +79,8 @@ def shuns_claims(line: Line) -> bool:
 class Reservations:
     def __init__(self, fleet: Fleet) -> None:
         self.claimed = 0  # hosts
+        self.review_at = -inf
+        self.changes = 0  # goes up whenever who may start where could have changed
         self.gangs: dict[Account, list[Line]] = {}  # those with a reservation
         self._fleet = fleet
         self._claiming: dict[Account, list[Reservation]] = {}
@@ -106,7 +110,7 @@ class Reservations:
 
     def _plan(self, claim: Claim, now: float) -> Plan:
         if claim.plan is None:
-            claim.plan = plan(claim.node, claim.line.shape, claim.line.memory, now)
+            claim.plan = plan(claim.node, claim.line.shape, claim.line.memory, claim.awaited, now)
         return claim.plan
 
     def _start(self, claim: Claim, now: float) -> float:
@@ -146,6 +150,9 @@ class Reservations:
             self._window.change(node.bit, self._windows.get(slot, 0), window)
             self._windows[slot] = window
 
+    def draining_for(self, node: Node, now: float) -> list[Line]:
+        return [claim.line for claim in node.claims if self._plan(claim, now).draining]
+
     def cutoff(self, sieve: Sieve) -> int:
         """Lines of this rank or later get no reservation, as enough of those before them have one."""
         if len(sieve.reserved) < LINES_PER_SIEVE:
@@ -171,10 +178,11 @@ class Reservations:
         return passes(line, blocked, node)
 
     def protect(self, blocked: Line, line: Line, node: Node, now: float) -> None:
+        """`line` is about to overtake `blocked` on this host."""
         reservation = blocked.reservation or self._reserve(blocked, now)
         if self._tolerates(reservation, line, node, now):
             return
-        claim = Claim(blocked, reservation, node)
+        claim = Claim(blocked, reservation, node, frozenset(node.bookings))
         if len(reservation.claims) >= reservation.hosts_wanted:
             # It has hosts enough, but this one may be ready sooner. Each of them is compared in turn.
             reservation.compare_at = now + REVIEW_S
@@ -233,6 +241,7 @@ class Reservations:
         self._reopen(node)
 
     def _reopen(self, node: Node) -> None:
+        self.changes += 1
         node.steps.clear()
         self._unindexed[node.slot] = node
         self._fleet.opened |= node.bit
@@ -248,6 +257,7 @@ class Reservations:
             _unlist(self.gangs, line.account, line)
         line.account.reservations -= 1
         line.reservation = None
+        self.changes += 1
 
     def started(self, line: Line, node: Node) -> None:
         """A task of the line has been booked. Other users' reservations now come before this user's next."""
@@ -275,7 +285,8 @@ class Reservations:
             claim.plan = None
         self._reopen(node)
 
-    def review(self) -> None:
+    def review(self, now: float) -> None:
+        self.review_at = now + max(REVIEW_S, self.claimed.bit_count() / REVIEWS_PER_S)
         for node in self._fleet.each(self.claimed):
             self.replan(node)
             for claim in node.claims:

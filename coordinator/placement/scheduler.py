@@ -17,7 +17,7 @@ from .matcher import Matcher
 from .model import Demand, Host, Placement
 from .preferences import Preferences, holds_out, until
 from .queue import Queue
-from .reservations import REVIEW_S, Reservations
+from .reservations import Reservations
 from .room import Booking
 from .shape import Shapes
 from .shares import Account, Shares, charge
@@ -39,7 +39,6 @@ class Scheduler:
         self._bookings: dict[int, Booking] = {}
         self._decided: tuple[int, Line, Node] | None = None  # the last answer of `next`
         self._now = -inf
-        self._review_at = -inf
 
     def set_host(self, host: Host) -> None:
         """Add or update a host. Its bookings survive a changed offer."""
@@ -104,7 +103,7 @@ class Scheduler:
         """The next decision. It books nothing: before calling again, book it, and withdraw a job that has no
         more tasks to start."""
         self._now = now
-        if now >= self._review_at or now >= self._preferences.deadline:
+        if now >= self._reservations.review_at or now >= self._preferences.deadline:
             self._catch_up(now)
         fleet, untried = self._fleet, self._queue.untried
         if len(untried) > len(fleet.nodes):  # then asking each host is the shorter way
@@ -130,10 +129,9 @@ class Scheduler:
             if now < self._preferences.deadline:
                 break
             self._file(self._preferences.first_due())
-        if now >= self._review_at:
-            self._review_at = now + REVIEW_S
+        if now >= self._reservations.review_at:
             self._shares.advance(now)
-            self._reservations.review()
+            self._reservations.review(now)
 
     def _settle(self, line: Line, first_on: Node | None, now: float) -> Placement | None:
         """Place this line, or one ahead of it that wants the same host. It is known to be the first line for
@@ -151,10 +149,14 @@ class Scheduler:
             if node is not first_on and (ahead := matcher.first_on(node, now, line)):
                 line, first_on, nodes, position = ahead, node, matcher.hosts_for(ahead, now, node), 0
             elif ahead := matcher.overtaken(line, node, now):
-                if not (elsewhere := matcher.hosts_for(ahead, now)):
-                    self._reservations.protect(ahead, line, node, now)
+                if elsewhere := matcher.hosts_for(ahead, now):
+                    line, first_on, nodes, position = ahead, None, elsewhere, 0
+                    continue
+                changes = self._reservations.changes
+                self._reservations.protect(ahead, line, node, now)
+                if self._reservations.changes != changes:
                     return None
-                line, first_on, nodes, position = ahead, None, elsewhere, 0
+                position -= 1  # others may object too
         self._decided = line.first, line, nodes[0]
         rooms = [(node.host.info.id, self._reservations.room_for(line, node, now)) for node in nodes]
         return Placement(
@@ -216,7 +218,9 @@ class Scheduler:
 
     def deadline(self) -> float | None:
         """When `next` may answer differently by time alone."""
-        deadline = min(self._preferences.deadline, self._review_at if self._reservations.claimed else inf)
+        deadline = min(
+            self._preferences.deadline, self._reservations.review_at if self._reservations.claimed else inf
+        )
         return None if deadline == inf else deadline
 
     def eligible(self, demand: Demand) -> list[str]:

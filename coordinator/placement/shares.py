@@ -1,21 +1,16 @@
 """Fair share: whoever holds least, and has used least of late, goes first."""
 
 from bisect import insort
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from ...protocol.job import Allocation
 from ...protocol.node import Offer
-from .hostsets import Trait
 from .shape import CPU
-
-if TYPE_CHECKING:
-    from .sieve import Sieve
 
 HALF_LIFE_S = 300.0
 _FORGOTTEN = 1e-3  # millicpus
-_STANDING = attrgetter("standing")
+STANDING = attrgetter("standing")
 
 
 @dataclass(slots=True, eq=False)
@@ -25,7 +20,7 @@ class Account:
     recent: float = 0.0  # a moving average of `held`
     updated: float = 0.0
     standing: float = 0.0  # their sum. The lowest goes first
-    sieves: "dict[Trait | None, Sieve]" = field(default_factory=dict["Trait | None", "Sieve"])
+    lines: int = 0
     reservations: int = 0
     seniority: int = 0  # of its reservations, against other users'. The lowest goes first
 
@@ -60,7 +55,7 @@ class Shares:
         return account
 
     def join(self, account: Account) -> None:
-        insort(self.waiting, account, key=_STANDING)
+        insort(self.waiting, account, key=STANDING)
 
     def leave(self, account: Account) -> None:
         self.waiting.remove(account)
@@ -68,7 +63,7 @@ class Shares:
     def change(self, user: str, millicpus: int, now: float) -> None:
         account = self.account(user)
         account.advance(now, millicpus)
-        if account.sieves and len(self.waiting) > 1:
+        if account.lines and len(self.waiting) > 1:
             self.leave(account)
             self.join(account)
 
@@ -76,6 +71,6 @@ class Shares:
         """Let everybody's past use fade, and forget those who have gone."""
         for account in list(self.accounts.values()):
             account.advance(now)
-            if account.standing < _FORGOTTEN and not account.sieves:
+            if account.standing < _FORGOTTEN and not account.lines:
                 del self.accounts[account.user]
-        self.waiting.sort(key=_STANDING)
+        self.waiting.sort(key=STANDING)

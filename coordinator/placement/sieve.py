@@ -85,14 +85,6 @@ class Sieve:
     def rank(self) -> int:
         return self._root.rank
 
-    @property
-    def least_millicpus(self) -> int:
-        return self._root.millicpus
-
-    @property
-    def least_seconds(self) -> float:
-        return self._root.seconds
-
     def add(self, line: Line) -> Entry:
         self._added += 1
         entry = Entry(
@@ -120,7 +112,7 @@ class Sieve:
     def first(self, gap: Gap, before: int) -> Line | None:
         """The line of the lowest rank under `before` that the gap takes."""
         root = self._root
-        if root.rank >= before or root.millicpus > gap.millicpus or root.memory > gap.memory:
+        if root.rank >= before or root.seconds > gap.seconds or root.millicpus > gap.millicpus:
             return None
         return _first(root, gap, before)
 

@@ -1,0 +1,69 @@
+"""When a blocked task can be expected to start on a host, and what others may use there until then."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from math import inf
+
+from .fleet import Node
+from .room import Booking, Room
+from .room_filters import GPUS, MEMORY, RESOURCES, fits
+from .shape import Shape
+
+LEAST_GUESS_S = 60.0
+
+Step = tuple[float, Room]  # a task that is sure to end by this time may use this room
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    start: float
+    spare: Room  # what others may take without putting that off
+    draining: bool  # only CPUs are lacking, and it holds those that come free
+
+
+def _expected_end(booking: Booking, now: float) -> float:
+    if booking.time_limit is not None:
+        return booking.started + booking.time_limit
+    age = now - booking.started
+    return now + (age if age > LEAST_GUESS_S else LEAST_GUESS_S)  # what has run long tends to run on
+
+
+def plan(node: Node, shape: Shape, memory: int, awaited: Container[int], now: float) -> Plan:
+    """Let the host's tasks end in their expected order until the blocked one fits. It counts on the `awaited`
+    grants, which were there when it came, before any later one that has no time limit."""
+    room, later, start = node.room, node.room.copy(), now
+    if not fits(later, shape, memory):
+        ends = [
+            (each.time_limit is None and grant not in awaited, _expected_end(each, now), -grant, each)
+            for grant, each in node.bookings.items()
+        ]
+        for _, end, _, booking in sorted(ends):
+            later.give(booking)
+            start = end if end > start else start
+            if later.millicpus >= shape.least_millicpus and fits(later, shape, memory):
+                break
+        else:
+            later = node.capacity
+    # It holds the scarcest things first, so that no CPU stands idle for a job that lacks its licence.
+    spare = room.copy()
+    for name, count in shape.terms.resources:
+        if count:
+            spare.resources[name] = min(room.resources[name], later.resources[name] - count)
+    if shape.terms.gpus:
+        spare.gpus = room.gpus[: len(later.gpus) - shape.terms.gpus]
+    draining = False
+    if RESOURCES.passes(room, shape, memory) and GPUS.passes(room, shape, memory):
+        spare.memory = min(room.memory, later.memory - memory)
+        if draining := MEMORY.passes(room, shape, memory):
+            spare.hold_cpus(shape, later)
+    return Plan(start, spare, draining)
+
+
+def steps(free: Room, plans: list[Step]) -> list[Step]:
+    """The longer a task may run, the more of the (start, spare) plans it must leave room for."""
+    found: list[Step] = []
+    room = free
+    for start, spare in sorted(plans, key=lambda each: each[0]):
+        found.append((start, room))
+        room = spare if room is free else room.common(spare)
+    return [*found, (inf, room)]
