@@ -34,6 +34,8 @@ _SETUP = """
     PRAGMA wal_autocheckpoint = 256;
     PRAGMA journal_size_limit = 8388608;
     CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    BEGIN IMMEDIATE;
+    COMMIT;
 """
 _INSERT = "INSERT OR REPLACE INTO records VALUES (?, ?)"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -54,7 +56,7 @@ class Store:
         self._folder = folder
         self._database: sqlite3.Connection | None = None
         self._mark: int | None = None
-        self._number = 0
+        self._number: int = 0
         self._rows: deque[int] = deque()  # the last index of each stored record, oldest first
 
     @property
@@ -75,7 +77,7 @@ class Store:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._number = 0
         self._rows.clear()
-        with _translated():
+        with _translated(self._folder / _DATABASE):
             self._database = sqlite3.connect(
                 self._folder / _DATABASE, isolation_level=None, check_same_thread=False, timeout=0
             )
@@ -108,7 +110,7 @@ class Store:
             raise RuntimeError("the store is not open")
         number, obsolete = self._number + 1, self._obsolete(record)
         row = (number, _stamped(number, _encode(record)))
-        with _translated():
+        with _translated(self._folder / _DATABASE):
             if obsolete:
                 with database:
                     database.execute("BEGIN")
@@ -218,7 +220,7 @@ def _open_record(number: int, stored: object) -> Record:
 
 
 @contextmanager
-def _translated() -> Generator[None]:
+def _translated(path: Path) -> Generator[None]:
     try:
         yield
     except UnicodeDecodeError as error:  # SQLite's message quotes a damaged schema
@@ -227,4 +229,6 @@ def _translated() -> Generator[None]:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             raise OSError("another process has the ledger open") from error
-        raise (DamagedError if code in _DAMAGE else OSError)(str(error)) from error
+        # SQLite calls a file read-only whose header is damaged in one place.
+        damaged = code in _DAMAGE or (code == sqlite3.SQLITE_READONLY and os.access(path, os.W_OK))
+        raise (DamagedError if damaged else OSError)(str(error)) from error
