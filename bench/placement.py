@@ -10,17 +10,18 @@ import json
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from itertools import count, islice
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, count, islice
 
 from covey.coordinator.placement.scheduler import Demand, Host, Scheduler
-from covey.protocol.job import Needs
+from covey.protocol.job import Allocation, Needs
 from covey.protocol.node import NodeInfo, Offer
 from covey.protocol.topology import Topology
 
 G = 1 << 30
 USERS = [f"user{n}" for n in range(8)]
 RACKS = 20
+ARRAY_TASKS = 1_000
 MODELS = [  # sockets, cores a socket, threads a core, GiB, GPUs, CPU level
     (1, 4, 2, 32, 0, "haswell"),
     (2, 4, 2, 64, 0, "skylake"),
@@ -33,7 +34,7 @@ MODELS = [  # sockets, cores a socket, threads a core, GiB, GPUs, CPU level
 class Case:
     nodes: int
     queued: int  # 0: every job finds a half-empty cluster. Else it is full, and this many jobs wait
-    distinct: bool = False  # every job asks for a different amount of memory
+    workload: str  # "jobs" of one task; "distinct" ones, no two with the same memory; or "arrays"
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ class Result:
 
 
 CASES = [
-    Case(nodes, queued, distinct)
+    Case(nodes, queued, workload)
     for nodes in (1_000, 10_000)
-    for queued, distinct in [(0, False), (1_000, False), (100_000, False), (1_000, True), (100_000, True)]
+    for workload in ("jobs", "distinct", "arrays")
+    for queued in (0, 1_000, 100_000)
+    if queued or workload != "arrays"
 ]
 
 
@@ -75,7 +78,11 @@ def make_host(number: int, rng: random.Random) -> Host:
 def make_demands(case: Case, rng: random.Random) -> Iterator[Demand]:
     for job in count(1):
         millicpus = rng.choices([250, 1000, 2000, 4000, 8000, 16000], [5, 55, 20, 12, 6, 2])[0]
-        memory = rng.randrange(1, 4 * G * millicpus // 1000) if case.distinct else rng.choice([0, G, 4 * G])
+        memory = (
+            rng.randrange(1, 4 * G * millicpus // 1000)
+            if case.workload == "distinct"
+            else rng.choice([0, G, 4 * G])
+        )
         special = rng.choices(
             [
                 {},
@@ -96,11 +103,12 @@ def make_demands(case: Case, rng: random.Random) -> Iterator[Demand]:
             priority=int(rng.random() < 0.05),
             gang=4 if not special and rng.random() < 0.005 else 0,
             time_limit=rng.choice([None, None, 120.0]),
+            tasks=16 if case.workload == "arrays" else 1,
         )
 
 
 class Driver:
-    """Keeps a fixed number of jobs waiting or, with no queue, running."""
+    """Tasks run for 1 to 60 s. New jobs keep the queue at its length, or else the cluster half full."""
 
     def __init__(self, case: Case, seed: int = 1) -> None:
         self.rng = random.Random(seed)
@@ -108,82 +116,93 @@ class Driver:
         self.scheduler = Scheduler()
         self.now = 0.0
         self.demands = make_demands(case, self.rng)
-        self.waiting: dict[int, Demand] = {}
-        self.ends: list[tuple[float, int, int]] = []  # time, grant, millicpus
+        self.waiting: dict[int, tuple[Demand, int]] = {}  # and how many tasks it has left
+        self.ends: list[tuple[float, int, Allocation]] = []  # time, grant, what it holds
         self.grants = self.placed = self.millicpus = 0
         for number in range(case.nodes):
             host = make_host(number, self.rng)
             self.millicpus += 1000 * len(host.info.offer.cpus)
             self.scheduler.set_host(host)
 
-    def submit(self, d: Demand) -> None:
-        demand = self.waiting[d.job] = Demand(
-            d.job, d.user, d.needs, d.priority, self.now, d.gang, d.time_limit
-        )
+    def submit(self) -> None:
+        demand = next(self.demands)
+        if demand.needs.prefer:
+            demand = replace(demand, since=self.now)
+        self.waiting[demand.job] = demand, ARRAY_TASKS if demand.tasks > 1 else 1
         self.scheduler.want(demand)
 
     def place(self) -> None:
         scheduler, now = self.scheduler, self.now
         while placement := scheduler.next(now):
-            demand, end = self.waiting.pop(placement.job), now + 1 + 59 * self.rng.random()
+            demand, left = self.waiting.pop(placement.job)
+            end = now + 1 + 59 * self.rng.random()
             for node, allocation in placement.slots:
                 self.grants += 1
                 scheduler.book(self.grants, node, demand.user, allocation, now, demand.time_limit)
-                heapq.heappush(self.ends, (end, self.grants, len(allocation.cpus) * allocation.share))
-            scheduler.withdraw(demand.job)
+                heapq.heappush(self.ends, (end, self.grants, allocation))
+            if left > 1:
+                self.waiting[demand.job] = demand, left - 1
+            else:
+                scheduler.withdraw(demand.job)
             self.placed += 1
 
+    def lacks_jobs(self) -> bool:
+        if self.case.queued:
+            return len(self.waiting) < self.case.queued
+        return len(self.ends) < 4 * self.case.nodes
+
     def fill(self) -> None:
-        """Until the cluster is half full or, with a queue, until that has its length."""
-        while (
-            len(self.waiting) < self.case.queued if self.case.queued else len(self.ends) < 4 * self.case.nodes
-        ):
-            self.submit(next(self.demands))
+        while self.lacks_jobs():
+            self.submit()
             self.place()
 
-    def run(self, arrivals: list[Demand]) -> None:
-        for demand in arrivals:
-            self.submit(demand)
-            self.place()
-            target = self.placed + 1
-            while self.placed < target if self.case.queued else len(self.ends) > 4 * self.case.nodes:
-                if len(self.waiting) <= self.case.queued and self.case.queued:
-                    break
+    def run(self, placements: int) -> None:
+        """One event at a time, each followed by all the decisions that it allows."""
+        target = self.placed + placements
+        while self.placed < target:
+            if self.lacks_jobs():
+                self.submit()
+            else:
                 self.now, grant, _ = heapq.heappop(self.ends)
                 self.scheduler.release(grant, self.now)
-                self.place()
+            self.place()
+
+    def prepare(self, jobs: int) -> None:
+        """Draw the next jobs beforehand, so that drawing them is not timed."""
+        self.demands = chain(list(islice(self.demands, jobs)), self.demands)
 
 
-def measure(case: Case, jobs: int) -> Result:
+def measure(case: Case, placements: int) -> Result:
     driver = Driver(case)
     driver.fill()
-    driver.run(list(islice(driver.demands, jobs // 2)))  # until reservations and fragments are as they stay
-    arrivals, before = list(islice(driver.demands, jobs)), driver.placed
-    started = time.process_time()
-    driver.run(arrivals)
+    driver.run(placements // 2)  # so that there are reservations and fragments
+    driver.prepare(placements + 1_000)
+    before, started = driver.placed, time.process_time()
+    driver.run(placements)
     rate = (driver.placed - before) / (time.process_time() - started)
     started = time.process_time()
     for _ in range(100_000):
         driver.scheduler.next(driver.now)
     idle_ns = (time.process_time() - started) * 1e4
-    return Result(case, rate, idle_ns, sum(each[2] for each in driver.ends) / driver.millicpus)
+    booked = sum(len(allocation.cpus) * allocation.share for _, _, allocation in driver.ends)
+    return Result(case, rate, idle_ns, booked / driver.millicpus)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--jobs", type=int, default=20_000, help="jobs timed in each case")
+    parser.add_argument("--placements", type=int, default=20_000, help="placements timed in each case")
     parser.add_argument("--nodes", type=int, choices=[1_000, 10_000], help="only the cases of this size")
     parser.add_argument("--json", action="store_true", help="one JSON object a case")
     options = parser.parse_args()
     if not options.json:
-        print(" nodes   queued  shapes     placements/s  idle next  CPUs booked")
+        print(" nodes   queued  workload   placements/s  idle next  CPUs booked")
     for case in CASES:
         if options.nodes in (None, case.nodes):
-            result = measure(case, options.jobs)
+            result = measure(case, options.placements)
             row = (
-                f"{case.nodes:6,} {case.queued:8,}  {'distinct' if case.distinct else 'mixed':9}"
+                f"{case.nodes:6,} {case.queued:8,}  {case.workload:9}"
                 f"{result.placements_per_s:14,.0f} {result.idle_next_ns:7.0f} ns {result.cpus_booked:12.0%}"
             )
             print(json.dumps(asdict(result)) if options.json else row, flush=True)

@@ -44,12 +44,13 @@ class Layout:
                 self._first_threads[len(cpus)] = self._first_threads.get(len(cpus), 0) | first
         self._bit = {cpu: 1 << position for position, (cpu, _, _) in enumerate(self._threads)}
         self.offered = self.bits(offered)
-        self.bindable = self.count_whole(self.offered)
+        self.bindable = self._count_whole(self.offered)
         self._domains = [self.bits(cpus) for _, cpus in topology.numa]
         homeless = ~self.bits(cpu for _, cpus in topology.numa for cpu in cpus)
         self._domains += [rest for socket in self._sockets if (rest := sum(socket) & homeless)]
         # Hosts of one kind share a layout, and short tasks bring the same states round again and again.
         self.pick = lru_cache(512)(self._pick)
+        self.count_whole = lru_cache(512)(self._count_whole)
         self.names = lru_cache(512)(self._names)
 
     def bits(self, cpus: Iterable[int]) -> int:
@@ -74,7 +75,7 @@ class Layout:
             count += firsts.bit_count()
         return bits, count
 
-    def count_whole(self, free: int) -> int:
+    def _count_whole(self, free: int) -> int:
         return self._whole(free)[1]
 
     def _pick(self, free: int, count: int) -> int:

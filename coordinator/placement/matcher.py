@@ -15,6 +15,12 @@ from .shares import STANDING, Account, Shares
 _ROUNDING_S = 1e-3
 
 
+def _roughly(memory: int) -> int:
+    """Rounded down to ten binary digits, since a look-up takes a step for each."""
+    shift = max(memory.bit_length() - 10, 0)
+    return memory >> shift << shift
+
+
 class Matcher:
     def __init__(self, fleet: Fleet, shares: Shares, queue: Queue, reservations: Reservations) -> None:
         self.fleet = fleet
@@ -41,7 +47,7 @@ class Matcher:
             hosts &= line.unseen | fleet.opened if line.unseen else fleet.opened
             if known is not None and hosts == known.bit:
                 return [known]
-        hosts = hosts and candidates(fleet.free, hosts, shape, line.memory)
+        hosts = hosts and candidates(fleet.free, hosts, shape, _roughly(line.memory))
         if hosts and self.reservations.claimed:
             hosts = self.reservations.accessible(hosts, line, now)
         if known is not None:
@@ -142,7 +148,7 @@ class Matcher:
 class _Opening:
     """A gap that takes the lines which may start on a host now."""
 
-    __slots__ = ("matcher", "memory", "millicpus", "node", "now", "room", "seconds")
+    __slots__ = ("lacks", "matcher", "memory", "millicpus", "node", "now", "room", "seconds")
 
     def __init__(self, matcher: Matcher, node: Node, now: float, room: Room, seconds: float = inf) -> None:
         self.matcher = matcher
@@ -152,6 +158,7 @@ class _Opening:
         self.millicpus = room.millicpus
         self.memory = room.memory if room.memory > 0 else 0
         self.seconds = seconds
+        self.lacks = ~room.extras
 
     def admits(self, shape: Shape, memory: int) -> bool:
         if not (fits(self.room, shape, memory) and self.matcher.fleet.scope(shape) & self.node.bit):
@@ -162,7 +169,9 @@ class _Opening:
         if self.node.claims:
             return 0
         fleet = self.matcher.fleet
-        return candidates(fleet.free, fleet.scope(shape) & ~self.matcher.reservations.claimed, shape, memory)
+        return candidates(
+            fleet.free, fleet.scope(shape) & ~self.matcher.reservations.claimed, shape, _roughly(memory)
+        )
 
     def takes(self, line: Line) -> bool:
         if line.shape.gang < 2:

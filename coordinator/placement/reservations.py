@@ -21,7 +21,7 @@ GRACE_S = 5.0  # how long a job's equals may overtake it before it claims a host
 CLEAR_LEAD = 2.0  # a user whose standing is this many times lower than another's is no equal
 REVIEW_S = 2.0  # how often claims are looked at again, since guesses and standings drift
 REVIEWS_PER_S = 20  # hosts; with more claimed than this rate covers, the reviews come further apart
-LINES_PER_SIEVE = 4
+LINES_PER_SIEVE = 2
 HOSTS_PER_LINE = 16  # unless it is a gang
 
 _T = TypeVar("_T")

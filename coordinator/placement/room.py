@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...protocol.job import ALL_CPUS, Allocation
 from ...protocol.node import Offer
 from .cores import Layout, layout_of, lowest, positions
-from .shape import CPU, Shape
+from .shape import CPU, Shape, extras
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +56,11 @@ class Room:
         if self.cpus:
             return self.cpus.bit_count() * CPU
         return max(self.shares.values()) if self.shares else 0
+
+    @property
+    def extras(self) -> int:
+        resources = bool(self.resources) and max(self.resources.values()) > 0
+        return extras(bool(self.gpus), resources, self.layout.count_whole(self.cpus))
 
     def take(self, booking: Booking) -> bool:
         """False if some of its CPUs or GPUs were not free, in which case `give` cannot undo this."""

@@ -31,11 +31,18 @@ class Terms(NamedTuple):
     awaited: tuple[str, ...]  # the preferred hosts that the job still holds out for
 
 
+def extras(gpus: bool, resources: bool, whole_cores: int) -> int:
+    """A rough picture, in bits, of what is asked or free beyond CPUs and memory. A task can fit only if the
+    room has all of its bits."""
+    return gpus | resources << 1 | (4 << min(whole_cores, 16)) - 4
+
+
 class Shape:
     """Terms, with what has been worked out from them. Jobs with equal terms mostly share one."""
 
     __slots__ = (
         "binding",
+        "extras",
         "filters",
         "gang",
         "least_millicpus",
@@ -53,6 +60,8 @@ class Shape:
         self.least_millicpus = terms.millicpus or CPU
         if self.binding:
             self.least_millicpus = CPU * (self.binding.amount or -(-self.least_millicpus // CPU))
+        cores = self.least_millicpus // CPU if self.binding else 0
+        self.extras = extras(terms.gpus > 0, any(count for _, count in terms.resources), cores)
         self.filters: tuple[RoomFilter, ...] | None = None
         # The hosts that pass the host filters, as the fleet last found them.
         self.scope = 0

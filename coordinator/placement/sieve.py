@@ -8,8 +8,9 @@ skips whole branches that are too large or too late.
 from bisect import insort
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import reduce
 from math import frexp, inf
-from operator import attrgetter
+from operator import and_, attrgetter
 from typing import Protocol
 
 from .hostsets import Trait
@@ -21,11 +22,12 @@ _RANK = attrgetter("rank")
 
 
 class Gap(Protocol):
-    """The three numbers and `admits` only save time: they let through all that `takes` does."""
+    """The numbers and `admits` only save time: they let through all that `takes` does."""
 
     millicpus: int
     memory: int
     seconds: float
+    lacks: int  # extras
 
     def admits(self, shape: Shape, memory: int) -> bool: ...
 
@@ -40,6 +42,7 @@ class Entry:
     millicpus: int
     memory: int
     seconds: float
+    extras: int
     children: list["Entry"]
     line: Line | None = None
     serial: int = 0
@@ -47,7 +50,7 @@ class Entry:
     key: Hashable = None
     shape: Shape | None = None  # to be tested before descending; everything beneath has it
     branches: dict[Hashable, "Entry"] | None = None  # the children by key, once it has split
-    slack: bool = False  # a removal may have left the three numbers lower than they need be
+    slack: bool = False  # a removal may have left the numbers lower than they need be
 
 
 _CHILDLESS: list[Entry] = []
@@ -75,7 +78,7 @@ class Sieve:
     def __init__(self, anchor: Trait | None) -> None:
         self.anchor = anchor
         self.reserved: list[Line] = []
-        self._root = Entry(LAST, LAST, LAST, inf, [])
+        self._root = Entry(LAST, LAST, LAST, inf, -1, [])
         self._added = 0
 
     def __bool__(self) -> bool:
@@ -87,9 +90,9 @@ class Sieve:
 
     def add(self, line: Line) -> Entry:
         self._added += 1
-        entry = Entry(
-            line.rank, line.shape.least_millicpus, line.memory, line.seconds, _CHILDLESS, line, self._added
-        )
+        shape = line.shape
+        entry = Entry(line.rank, shape.least_millicpus, line.memory, line.seconds, shape.extras, _CHILDLESS)
+        entry.line, entry.serial = line, self._added
         _insert(self._root, 0, entry, line)
         return entry
 
@@ -125,15 +128,15 @@ def _insert(branch: Entry, depth: int, entry: Entry, line: Line) -> None:
             branch.memory = entry.memory
         if entry.seconds < branch.seconds:
             branch.seconds = entry.seconds
+        branch.extras &= entry.extras
         if branch.branches is None:
             break
         beyond = depth - len(_SPLITS)  # lines that are alike in every way split by their serial numbers
         key = _SPLITS[depth](line) if beyond < 0 else (entry.serial >> 4 * beyond) & 15
         child = branch.branches.get(key)
         if child is None:
-            child = Entry(
-                entry.rank, entry.millicpus, entry.memory, entry.seconds, [], parent=branch, key=key
-            )
+            child = Entry(entry.rank, entry.millicpus, entry.memory, entry.seconds, entry.extras, [])
+            child.parent, child.key = branch, key
             # Whether a gang fits depends on other hosts' memory too, so it is asked again further down.
             if depth == _BY_SHAPE or (depth > _BY_SHAPE and line.shape.gang):
                 child.shape = line.shape
@@ -162,12 +165,17 @@ def _rerank(entry: Entry, rank: int) -> None:
 
 
 def _first(branch: Entry, gap: Gap, before: int) -> Line | None:
-    millicpus, memory, seconds = gap.millicpus, gap.memory, gap.seconds
+    millicpus, memory, seconds, lacks = gap.millicpus, gap.memory, gap.seconds, gap.lacks
     best = None
     for child in branch.children:
         if child.rank >= before:
             return best
-        if child.millicpus > millicpus or child.memory > memory or child.seconds > seconds:
+        if (
+            child.millicpus > millicpus
+            or child.extras & lacks
+            or child.memory > memory
+            or child.seconds > seconds
+        ):
             continue
         if child.line is not None:
             if gap.takes(child.line):
@@ -185,6 +193,7 @@ def _tighten(branch: Entry) -> None:
     branch.millicpus = min([child.millicpus for child in branch.children])
     branch.memory = min([child.memory for child in branch.children])
     branch.seconds = min([child.seconds for child in branch.children])
+    branch.extras = reduce(and_, [child.extras for child in branch.children])
     branch.slack = False
     if branch.parent is not None:
         branch.parent.slack = True
