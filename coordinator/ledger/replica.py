@@ -6,6 +6,7 @@ A shell reports events, and after each batch of them calls `advance` and does wh
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import cast
 
 from .interface import Machine, Standing
 from .log import Joiner
@@ -107,7 +108,8 @@ class Replica:
         if last:
             self.raft.timing.note_stall(len(entry) / _MACHINE_BYTES_PER_S, now)
         for start in range(0, last, size):
-            self.raft.propose(Kind.FRAGMENT, entry[start : start + size])
+            # Copying would stall the loop before the followers have been told to be patient.
+            self.raft.propose(Kind.FRAGMENT, cast(bytes, memoryview(entry)[start : start + size]))
         self.raft.propose(Kind.WHOLE, entry[last:])
 
     def compact(self, index: int, now: float) -> None:

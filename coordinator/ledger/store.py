@@ -34,8 +34,7 @@ _SETUP = """
     PRAGMA wal_autocheckpoint = 256;
     PRAGMA journal_size_limit = 8388608;
     CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
-    BEGIN IMMEDIATE;
-    COMMIT;
+    DELETE FROM records WHERE number < 0;  -- changes nothing, but fails if the file cannot be changed
 """
 _INSERT = "INSERT OR REPLACE INTO records VALUES (?, ?)"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
