@@ -25,7 +25,7 @@ CONNECTIONS = 30_000
 
 # With every place taken, a handshake this old makes room for the next connection. A crowd of real nodes
 # therefore waits its turn in the kernel's queue, while idle connections cannot keep anybody out.
-_HANDSHAKE_TURN_S = 0.5
+_HANDSHAKE_TURN_S = 1.0
 _CLOSE_TIMEOUT_S = 30.0
 _BACKLOG = 4096
 
@@ -139,7 +139,11 @@ class Listener:
 
     def _accept(self) -> None:
         for _ in range(16):
-            if len(self._connections) >= CONNECTIONS or not self._make_room():
+            crowded = len(self._handshakes) >= HANDSHAKES
+            waiting = (
+                crowded and self._loop.time() < next(iter(self._handshakes.values())) + _HANDSHAKE_TURN_S
+            )
+            if waiting or len(self._connections) >= CONNECTIONS:
                 self._pause()
                 return
             try:
@@ -149,20 +153,14 @@ class Listener:
             except OSError:  # out of descriptors, most likely
                 self._pause()
                 return
+            if crowded:
+                oldest = next(iter(self._handshakes))
+                del self._handshakes[oldest]
+                oldest.cancel()
             task = self._loop.create_task(self._serve(accepted))
             self._handshakes[task] = self._loop.time()
             self._connections.add(task)
             task.add_done_callback(self._connections.discard)
-
-    def _make_room(self) -> bool:
-        if len(self._handshakes) < HANDSHAKES:
-            return True
-        oldest, began = next(iter(self._handshakes.items()))
-        if self._loop.time() < began + _HANDSHAKE_TURN_S:
-            return False
-        del self._handshakes[oldest]
-        oldest.cancel()
-        return True
 
     async def _serve(self, accepted: socket.socket) -> None:
         reader = asyncio.StreamReader()

@@ -1,6 +1,6 @@
 """Who is let in: the guard against replays, the list of hosts kept out, and this node's own identity."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,7 +14,6 @@ from .table import Table
 REFUSALS = ("key", "cluster", "jar_digest", "replay", "malformed")
 OUTSIDERS_MAX = 32
 OUTSIDER_KEPT_S = 20.0
-RIVAL_KEPT_S = 3.0
 
 WRONG_KEY = "the cluster keys differ; give both hosts the same key file"
 WRONG_NAME = "the cluster names differ; give both hosts the same --cluster"
@@ -92,6 +91,9 @@ class Outsiders:
     def admit(self, address: Address) -> None:
         self._sightings.pop(address, None)
 
+    def clear(self) -> None:
+        self._sightings.clear()
+
     def expire(self, now: float) -> None:
         for address, sighting in list(self._sightings.items()):
             if now > sighting.renewed + OUTSIDER_KEPT_S:
@@ -115,7 +117,7 @@ class Identity:
         self.settled = False
         self.rival: Record | None = None
         self._table = table
-        self._rival_until = -math.inf
+        self._rival_silent = False
         self._buried = ""  # the boot id of a rival that is known to have ended, whatever tables say
         self._predecessors: dict[str, int] = {}  # incarnations by boot id
 
@@ -135,18 +137,23 @@ class Identity:
         first = self._predecessors.setdefault(record.boot, record.incarnation)
         return record.incarnation > first + 2
 
-    def yield_to(self, rival: Record, now: float) -> None:
-        self.settled, self.rival, self._rival_until = False, rival, now + RIVAL_KEPT_S
+    def yield_to(self, rival: Record) -> None:
+        self.settled, self.rival = False, rival
 
-    def rival_gone(self, for_good: bool) -> None:
-        """One that is only called dead may be back."""
-        if self.rival is not None and for_good:
-            self._buried = self.rival.boot
-        self.rival = None
+    def called(self, address: Address, answered_by: str | None, refused: bool = False) -> None:
+        """A call has ended. `answered_by` is a boot id."""
+        if self.rival is not None and self.rival.address == address:
+            self._rival_silent = answered_by != self.rival.boot
+            if self._rival_silent and (refused or answered_by is not None):
+                self._buried, self.rival = self.rival.boot, None
 
-    def expire(self, now: float) -> None:
-        if self._rival_until <= now:
-            self.rival = None
+    def review(self, records: Sequence[Record]) -> None:
+        """Another member's table. The rival is gone if it is dead there, or is missing and also silent."""
+        if self.rival is not None:
+            boot = self.rival.boot
+            record = next((record for record in records if record.boot == boot), None)
+            if self._rival_silent if record is None else not record.live and record.rank > self.rival.rank:
+                self.rival = None
 
     @property
     def refusal(self) -> str | None:

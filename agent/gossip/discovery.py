@@ -4,7 +4,7 @@ import math
 import random
 
 from .settings import Address, Settings
-from .table import Table
+from .table import KEPT_S, Table
 
 PEERS_REMEMBERED = 16
 
@@ -34,7 +34,8 @@ class Discovery:
         self.announcements: list[Address | None] = []
         self.calls: list[Address] = []
         self._join = settings.join
-        self._peers = peers
+        self._peers = peers  # from before the restart, until they turn up
+        self._remembered = peers
         self._table = table
         self._rng = rng
         self._broadcasts = broadcasts and not settings.join
@@ -42,6 +43,7 @@ class Discovery:
         self._due = now
         self._pause = _SEARCH_S_MIN
         self._open_calls: set[Address] = set()
+        self._again: Address | None = None  # whose open call is out of date
         self._called: dict[Address, float] = {}
         self._allowance = _CALLS_PER_S
         self._allowance_time = now
@@ -63,6 +65,8 @@ class Discovery:
             self._search(rival, now)
             self._pause = min(self._pause * 2, _SEARCH_S_MAX / 2 if rival else _SEARCH_S_MAX)
         else:
+            if now > self._began + KEPT_S["dead"]:
+                self._peers = ()
             self._beacon()
             self._pause = _BEACON_S / 2
         self._due = now + self._pause * self._rng.uniform(0.75, 1.25)
@@ -70,7 +74,7 @@ class Discovery:
     def _search(self, rival: Address | None, now: float) -> None:
         table = self._table
         if table.alone or rival is not None:
-            absent = self._absent()
+            absent = self._absent() or [each for each in self._remembered if each != table.me.address]
             self.announcements += self._broadcast_or_join() + self._draw(absent, PEERS_REMEMBERED)
             # Only a call can tell a wrong key from silence.
             members = [table.records[node].address for node in table.ring if node != table.me.id]
@@ -108,7 +112,8 @@ class Discovery:
         table = self._table
         live = [table.ahead(steps).address for steps in range(min(len(table.ring), PEERS_REMEMBERED))]
         addresses = [address for address in dict.fromkeys(live + self._absent()) if address[0]]
-        return tuple(sorted(addresses[:PEERS_REMEMBERED]))
+        self._remembered = tuple(sorted(addresses[:PEERS_REMEMBERED]))
+        return self._remembered
 
     def meet(self, node: str, address: Address, broadcast: bool, now: float) -> None:
         """An unknown boot id was heard. Every member hears a broadcast, so only a few take it up."""
@@ -133,12 +138,20 @@ class Discovery:
         # Calls that hang give up their places, or a few frozen hosts would stop all exchanges.
         busy = sum(called in self._open_calls for called in self._called) >= _CALLS_MAX
         if address in self._open_calls or address == self._table.me.address:
-            return
-        if urgent or not (busy or address in self._called or self._allowance < 1):
+            if urgent:
+                self._again = address
+        elif urgent or not (busy or address in self._called or self._allowance < 1):
             self._allowance -= 1
             self._called[address] = now
             self._open_calls.add(address)
             self.calls.append(address)
 
-    def call_ended(self, address: Address) -> None:
+    def call_ended(self, address: Address, now: float) -> None:
         self._open_calls.discard(address)
+        if address == self._again:
+            self._again = None
+            self.call(address, now, urgent=True)
+
+    @property
+    def calling(self) -> bool:
+        return bool(self._open_calls)

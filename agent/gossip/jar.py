@@ -15,7 +15,7 @@ def jar_digest(extra: Sequence[Path] = (), root: Path = Path(__file__).parents[2
     files = [
         (f"covey/{path.relative_to(root)}", path)
         for package in _PACKAGES
-        for path in (root / package).rglob("*.py")
+        for path in (root / package).rglob("[!.]*.py")
     ]
     try:
         files += [(f"jar/{name}", path) for top in extra for name, path in _walk(Path(top), "", ())]

@@ -12,6 +12,8 @@ from .settings import Address
 from .table import Table
 
 RUMOURS_MAX = 512
+URGENT_FANOUT = 5
+
 _PUSH_PAUSE_S = 0.025
 _PUSH_FANOUT = 3
 

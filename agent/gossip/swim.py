@@ -40,6 +40,7 @@ class _Probe:
     due: float
     rounds: int = 0
     closed: bool = False
+    published: bool = False
 
 
 @dataclass(slots=True)
@@ -145,13 +146,20 @@ class Swim:
             self._accept(self._verdict(target, "dead"), now, public)
             return
         if probe.rounds >= (SUSPECT_ROUNDS_CLOSED if probe.closed else SUSPECT_ROUNDS):
-            self.learn(self._verdict(target, "suspect"), now, public)
-            target = self._table.records[target.id]
+            target = self._verdict(target, "suspect")
+            if target.id not in self._suspicions:
+                self._accept(target, now, public=False)
+            self._suspicions[target.id].witnesses.add(target.witness)
+            if public and not probe.published:
+                probe.published = True
+                self._outbox.spread(target)
         if probe.rounds % 5 == 1:
             self.knocks.append(target)
         self.ping(target, now)
         for helper in self._helpers(target):
             self._outbox.send(Letter(helper, Kind.ASK, about=target.id, echo=now))
+            if not public:  # an answer would show that this node is not deaf
+                self.ping(helper, now)
 
     def _rounds_until_dead(self, target: Record, probe: _Probe) -> int:
         if probe.closed and target.state == "suspect":
@@ -227,7 +235,7 @@ class Swim:
             self._hear_of_death(record, known, now, public)
         elif record.rank > known.rank:
             self._accept(record, now, public)
-        elif record.state == "suspect":
+        elif record.state == "suspect":  # a second witness is news as well
             witnesses = self._suspicions[record.id].witnesses
             if public and len(witnesses) < 2 and record.witness not in witnesses:
                 witnesses.add(record.witness)

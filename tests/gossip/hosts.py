@@ -30,6 +30,7 @@ class Host:
         self.remembered = remembered or Remembered()
         self.disk_full = False
         self.history = []
+        self.on_change = lambda: None
         self.gossip = Gossip(
             key,
             self.settings,
@@ -37,8 +38,8 @@ class Host:
             self.store,
             lambda: Vitals(cpus_present=4),
             self.echo,
-            self.history.extend,
-            lambda: None,
+            lambda members: (self.history.extend(members), self.on_change()),
+            lambda: self.on_change(),
         )
 
     async def store(self, remembered):
