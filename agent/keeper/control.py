@@ -28,6 +28,10 @@ class Resync(Struct, tag="resync"):
     """Answered by exactly one `Inventory`."""
 
 
+class Ping(Struct, tag="ping"):
+    """Answered by a `Condition`."""
+
+
 class Shutdown(Struct, tag="shutdown"):
     pass
 
@@ -42,5 +46,5 @@ class Condition(Struct, tag="condition", frozen=True):
 
 
 Opening = Settings | Attach
-FromAgent = ToKeeper | Resync | Shutdown
+FromAgent = ToKeeper | Resync | Ping | Shutdown
 ToAgent = FromKeeper | Condition

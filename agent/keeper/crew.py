@@ -29,7 +29,7 @@ from .tasks import Table
 
 log = logging.getLogger(__name__)
 
-_FALSE_STARTS_MAX = 20  # shepherds in a row that died before they took their work
+_FALSE_STARTS_MAX = 5  # shepherds in a row that died before they took their work
 _REASON_CHARS = 1000
 _KILLED = signal.SIGKILL.value
 
@@ -271,7 +271,5 @@ class Crew:
             self._false_starts += 1
             if self._false_starts < _FALSE_STARTS_MAX:
                 return None
-            return Outcome(
-                Ending.NOT_STARTED, 125, reason="its node cannot start processes; see the keeper's log"
-            )
+            return Outcome(Ending.DECLINED, reason="it cannot start processes; see its keeper's log")
         return structs.replace(outcome, started=outcome.started or shift.task.since, ended=time.time())

@@ -19,7 +19,7 @@ from ..notify import notify
 from . import journal, processes
 from .actions import Begin, Kill, Store, Tell
 from .contain import Cgroups
-from .control import SOCKET, Attach, Condition, FromAgent, Opening, Resync, Settings, Shutdown
+from .control import SOCKET, Attach, Condition, FromAgent, Opening, Ping, Resync, Settings, Shutdown
 from .crew import Crew
 from .member import Member
 from .nursery import Nursery
@@ -84,7 +84,6 @@ class Keeper:
 
     async def run(self) -> None:
         processes.adopt_orphans()
-        self._nursery.start_zygote()
         self._loop.set_exception_handler(_crash)
         while self._estate.members:
             self._crew.adopt(self._estate.members.pop())
@@ -237,6 +236,9 @@ class Keeper:
                 return  # A grant from an old session must not follow the new one's inventory.
             if isinstance(message, Resync):
                 self._table.resync()
+            elif isinstance(message, Ping):
+                self._condition = None
+                self._send_condition()
             elif isinstance(message, Shutdown):
                 self._stop()
             else:

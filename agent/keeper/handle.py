@@ -18,7 +18,7 @@ from ...protocol.grants import FromKeeper, Inventory, ToKeeper
 from ...protocol.local import Caller
 from ...protocol.streams import Broken
 from ..splice import splice
-from .control import SOCKET, Attach, Condition, Resync, Settings, Shutdown, ToAgent
+from .control import SOCKET, Attach, Condition, Ping, Resync, Settings, Shutdown, ToAgent
 
 __all__ = ["KeeperHandle", "Settings", "stop_keeper"]
 
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 STOP_PATIENCE_S = limits.KILL_GRACE_S + 20
 _START_PATIENCE_S = 10.0
+_PING_S = 1.0
+_ANSWER_PATIENCE_S = 5.0
 _LOG_BYTES = 1 << 20
 _COPY_BYTES = 1 << 20
 _decoder: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)
@@ -62,6 +64,7 @@ class KeeperHandle:
         self._spawn = spawn
         self._channel: Channel | None = None
         self._child: int | None = None
+        self._watch: asyncio.TimerHandle | None = None
         self._in_session = False
         self._inventories_due = 0
         self._stopping = False
@@ -78,6 +81,7 @@ class KeeperHandle:
                         log.info("reconnecting to the keeper: %s", error)
                 finally:
                     channel.abort()
+                    self._end_watch()
                     was_connected, self._channel = self._channel is not None, None
                     self.connected.clear()
                 if self._stopping:
@@ -95,6 +99,8 @@ class KeeperHandle:
     def send(self, message: ToKeeper) -> None:
         if self._channel and self._in_session:
             self._channel.send(message)
+            if not self._watch:
+                self._watch = asyncio.get_running_loop().call_later(_PING_S, self._ask, self._channel, Ping())
 
     def resync(self) -> None:
         """The next message passed on is an `Inventory`, taken after all that was sent before this call."""
@@ -185,11 +191,12 @@ class KeeperHandle:
         return False
 
     async def _converse(self, channel: Channel) -> None:
-        channel.send(self._settings)
+        self._ask(channel, self._settings)
         while True:
             message = await channel.receive(_decoder)
             if isinstance(message, Condition):
                 self.pid, self.tasks, self.cgroup = message.pid, message.tasks, message.cgroup
+                self._end_watch()
                 if not self._channel:
                     self._welcome(channel)
                 self._set_trouble(message.trouble)
@@ -198,6 +205,17 @@ class KeeperHandle:
                 self._inventories_due -= 1
             if self._in_session and not self._inventories_due:
                 self._on_message(message)
+
+    def _ask(self, channel: Channel, question: Settings | Ping) -> None:
+        """A frozen keeper makes its node unhealthy, so that no more work piles up there."""
+        channel.send(question)
+        trouble = "its keeper does not answer; it may be stopped, or waiting for its disk"
+        self._watch = asyncio.get_running_loop().call_later(_ANSWER_PATIENCE_S, self._set_trouble, trouble)
+
+    def _end_watch(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+            self._watch = None
 
     def _welcome(self, channel: Channel) -> None:
         self._channel = channel

@@ -57,7 +57,7 @@ class Nursery:
         for path in self.scratch_folders(pid):
             remove_tree(path)
 
-    def start_zygote(self) -> socket.socket:
+    def _start_zygote(self) -> socket.socket:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             os.posix_spawn(
@@ -95,9 +95,9 @@ class Nursery:
             widen(news, PIPE_BYTES // 2)
             request = [msgspec.msgpack.encode(Hatch(user, cell and cell.path, self._scratch))]
             try:
-                socket.send_fds(self._zygote or self.start_zygote(), request, [their_orders, their_news])
+                socket.send_fds(self._zygote or self._start_zygote(), request, [their_orders, their_news])
             except OSError:
-                socket.send_fds(self.start_zygote(), request, [their_orders, their_news])
+                socket.send_fds(self._start_zygote(), request, [their_orders, their_news])
             undo.pop_all()
         return Member(user, orders, news, processes.now() + SHEPHERD_LIFE_S, cell)
 

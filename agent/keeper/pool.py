@@ -14,6 +14,7 @@ from .member import Member
 from .nursery import Nursery
 from .orders import Dismiss, Order
 
+IDLE_S = 10.0
 _SWEEP_S = 0.005
 _SWEEP_S_MAX = 1.0
 
@@ -35,8 +36,10 @@ class Pool:
         self._nursery = nursery
         self._listener = listener
         self._loop = asyncio.get_running_loop()
-        self._idle: list[Member] = []
+        self._idle: dict[Member, float] = {}  # with when each is dismissed
         self._retirement: asyncio.TimerHandle | None = None
+        self._hibernation: asyncio.TimerHandle | None = None
+        self._used_at = 0.0
         self._next_sweep: asyncio.TimerHandle | None = None
 
     def take(self, user: str, affinity: tuple[int, ...]) -> Member:
@@ -44,7 +47,7 @@ class Pool:
         if not fitting:
             return self.enrol(self._nursery.hatch(user))
         member = next((each for each in fitting if each.affinity == affinity), fitting[0])
-        self._idle.remove(member)
+        del self._idle[member]
         return member
 
     def enrol(self, member: Member) -> Member:
@@ -53,21 +56,23 @@ class Pool:
         return member
 
     def release(self, member: Member, idle_max: int) -> None:
+        self._used_at = processes.now()
         if processes.now() >= member.retires_at or (member.cell and not member.cell.reusable):
             self.dismiss(member)
             return
-        self._idle.append(member)
+        self._idle[member] = min(member.retires_at, processes.now() + IDLE_S)
         if len(self._idle) > idle_max:
-            self.dismiss(self._idle.pop(0))
+            self.dismiss(next(iter(self._idle)))
         self._plan_retirement()
 
     def dismiss(self, member: Member) -> None:
+        self._idle.pop(member, None)
         member.dismissed = True
         self.send(member, Dismiss())
 
     def dismiss_idle(self) -> None:
-        while self._idle:
-            self.dismiss(self._idle.pop())
+        for member in list(self._idle):
+            self.dismiss(member)
 
     def send(self, member: Member, order: Order) -> None:
         if not member.gone:
@@ -103,13 +108,12 @@ class Pool:
 
     def _plan_retirement(self) -> None:
         if self._idle and not self._retirement:
-            due = min(member.retires_at for member in self._idle)
+            due = min(self._idle.values())
             self._retirement = self._loop.call_later(due - processes.now() + 0.01, self._retire)
 
     def _retire(self) -> None:
         self._retirement = None
-        for member in [each for each in self._idle if each.retires_at <= processes.now()]:
-            self._idle.remove(member)
+        for member in [each for each, due in self._idle.items() if due <= processes.now()]:
             self.dismiss(member)
         self._plan_retirement()
 
@@ -128,8 +132,7 @@ class Pool:
         if member.gone:
             self._loop.remove_reader(member.orders)
             self._loop.remove_writer(member.orders)
-            if member in self._idle:
-                self._idle.remove(member)
+            self._idle.pop(member, None)
             self._sweep_in(_SWEEP_S)
         self._listener.attend(member)
 
@@ -172,6 +175,12 @@ class Pool:
         )
         return bool(strays)
 
+    def _hibernate(self) -> None:
+        """An idle node should be small. Its next task waits for an interpreter to start."""
+        if not self.members:
+            self._nursery.stop_zygote()
+            processes.release_free_memory()
+
     def _bury(self, member: Member) -> None:
         self.members.remove(member)
         self._listener.mourn(member)
@@ -179,5 +188,11 @@ class Pool:
         os.close(member.news)
         if member.cell:
             member.cell.remove()
+        if not self.members:
+            if self._hibernation:
+                self._hibernation.cancel()
+            self._hibernation = self._loop.call_later(
+                max(self._used_at + IDLE_S - processes.now(), 0), self._hibernate
+            )
         if member.pid and not member.dismissed:
             self._loop.run_in_executor(None, self._nursery.remove_scratch, member.pid)

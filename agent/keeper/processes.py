@@ -113,6 +113,11 @@ def signal_descriptor(number: int) -> int:
     return _check(libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
+def release_free_memory() -> None:
+    if hasattr(libc, "malloc_trim"):  # Only glibc holds on to it.
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
 def punch_hole(descriptor: int, start: int, length: int) -> None:
     _check(libc.fallocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(length)))
 

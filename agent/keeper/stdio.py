@@ -38,7 +38,7 @@ class Inlet:
 
     @property
     def drained(self) -> bool:
-        return not self._pending
+        return self.closed or not (self._pending or self._ending)
 
     @property
     def hung_up(self) -> bool:

@@ -1,6 +1,6 @@
 """Forks shepherds. It is small and has never seen a job, so a shepherd inherits nothing of anybody's.
 
-The keeper runs it with a packet socket as standard input, and it exits when that closes.
+The keeper runs it while there is work, with a packet socket as standard input. It exits when that closes.
 """
 
 import gc

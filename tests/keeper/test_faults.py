@@ -6,7 +6,9 @@ import signal
 import sys
 
 import psutil
+import pytest
 
+from covey.agent.keeper import handle
 from covey.agent.keeper.handle import stop_keeper
 from covey.protocol.grants import Recorded
 from covey.protocol.job import Allocation, Ending
@@ -104,6 +106,13 @@ async def test_a_killed_or_stopped_shepherd_costs_one_task(rig):
     assert (await rig.run(rig.job(["true"])))[0].succeeded
 
 
+@pytest.mark.slow
+async def test_an_idle_keeper_is_alone_and_wakes_for_work(rig):
+    assert (await rig.run(rig.job(["true"])))[0].succeeded
+    await until(lambda: not psutil.Process(rig.handle.pid).children())
+    assert (await rig.run(rig.job(["true"])))[0].succeeded
+
+
 async def test_a_lease_ends_even_if_the_keeper_is_frozen(rig):
     grant = rig.grant(rig.job(f"trap '' TERM; {DETACHED}", lease=2.0))
     pid = await pid_in(rig.folder / "pid")
@@ -112,6 +121,17 @@ async def test_a_lease_ends_even_if_the_keeper_is_frozen(rig):
     os.kill(rig.handle.pid, signal.SIGCONT)
     [outcome] = await rig.ended(grant)
     assert (outcome.ending, outcome.signal) == (Ending.LEASE_EXPIRED, signal.SIGKILL)
+
+
+async def test_a_frozen_keeper_makes_its_node_unhealthy(rig, monkeypatch):
+    monkeypatch.setattr(handle, "_PING_S", 0.01)
+    monkeypatch.setattr(handle, "_ANSWER_PATIENCE_S", 0.1)
+    os.kill(rig.handle.pid, signal.SIGSTOP)
+    grant = rig.grant(rig.job(["true"]))
+    await until(lambda: "does not answer" in (rig.handle.trouble or ""))
+    os.kill(rig.handle.pid, signal.SIGCONT)
+    assert (await rig.ended(grant))[0].succeeded
+    await until(lambda: rig.handle.trouble is None)
 
 
 async def test_stopping_evicts_reports_and_leaves_nothing(rig):
