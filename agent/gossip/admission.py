@@ -1,5 +1,6 @@
 """Who is let in: the guard against replays, the list of hosts kept out, and this node's own identity."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from .table import Table
 REFUSALS = ("key", "cluster", "jar_digest", "replay", "malformed")
 OUTSIDERS_MAX = 32
 OUTSIDER_KEPT_S = 20.0
+TAKEOVER_S = 30.0  # a twin waits so long for the first to come back from a restart
 
 WRONG_KEY = "the cluster keys differ; give both hosts the same key file"
 WRONG_NAME = "the cluster names differ; give both hosts the same --cluster"
@@ -116,7 +118,9 @@ class Identity:
     def __init__(self, table: Table) -> None:
         self.settled = False
         self.rival: Record | None = None
+        self.waits_until = -math.inf
         self._table = table
+        self._first: Record | None = None  # the last rival that answered in person
         self._rival_silent = False
         self._buried = ""  # the boot id of a rival that is known to have ended, whatever tables say
         self._predecessors: dict[str, int] = {}  # incarnations by boot id
@@ -140,11 +144,13 @@ class Identity:
     def yield_to(self, rival: Record) -> None:
         self.settled, self.rival = False, rival
 
-    def called(self, address: Address, answered_by: str | None, refused: bool = False) -> None:
+    def called(self, address: Address, answered_by: str | None, now: float, refused: bool = False) -> None:
         """A call has ended. `answered_by` is a boot id."""
         if self.rival is not None and self.rival.address == address:
             self._rival_silent = answered_by != self.rival.boot
-            if self._rival_silent and (refused or answered_by is not None):
+            if not self._rival_silent:
+                self._first, self.waits_until = self.rival, now + TAKEOVER_S
+            elif refused or answered_by is not None:
                 self._buried, self.rival = self.rival.boot, None
 
     def review(self, records: Sequence[Record]) -> None:
@@ -157,9 +163,10 @@ class Identity:
 
     @property
     def refusal(self) -> str | None:
-        if self.rival is None:
+        rival = self.rival or self._first
+        if self.settled or rival is None:
             return None
-        first = f"{self.rival.name} at {format_address(self.rival.address)}"
-        if self.rival.id == self._table.me.id:
+        first = f"{rival.name} at {format_address(rival.address)}"
+        if rival.id == self._table.me.id:
             return f"{first} has the same node id, so the folder is a copy; start with an empty --dir"
         return f"{first} already has that name; choose another with --name"

@@ -3,6 +3,8 @@
 import math
 import random
 
+from .admission import Identity
+from .messages import Record
 from .settings import Address, Settings
 from .table import KEPT_S, Table
 
@@ -58,35 +60,32 @@ class Discovery:
             return self._began + _FIRST_CALLS_S
         return self._began + (_FIRST_ANSWER_S if self._broadcasts or self._peers else 0.0)
 
-    def tick(self, searching: bool, rival: Address | None, now: float) -> None:
+    def tick(self, identity: Identity, founded: bool, now: float) -> None:
         if self._due > now:
             return
-        if searching:
-            self._search(rival, now)
-            self._pause = min(self._pause * 2, _SEARCH_S_MAX / 2 if rival else _SEARCH_S_MAX)
+        outside = self._table.alone or not identity.settled
+        if outside:
+            self._search(identity.rival, now)
         else:
-            if now > self._began + KEPT_S["dead"]:
-                self._peers = ()
-            self._beacon()
-            self._pause = _BEACON_S / 2
+            self._beacon(now)
+        self._pause = min(self._pause * 2, _SEARCH_S_MAX) if outside or not founded else _BEACON_S / 2
         self._due = now + self._pause * self._rng.uniform(0.75, 1.25)
 
-    def _search(self, rival: Address | None, now: float) -> None:
+    def _search(self, rival: Record | None, now: float) -> None:
         table = self._table
-        if table.alone or rival is not None:
-            absent = self._absent() or [each for each in self._remembered if each != table.me.address]
-            self.announcements += self._broadcast_or_join() + self._draw(absent, PEERS_REMEMBERED)
-            # Only a call can tell a wrong key from silence.
-            members = [table.records[node].address for node in table.ring if node != table.me.id]
-            for address in [rival, *self._draw(members, 1), *self._draw(list(self._join) or absent, 2)]:
-                if address is not None:
-                    self.call(address, now)
-        else:
-            self._beacon()
+        absent = self._absent() or [each for each in self._remembered if each != table.me.address]
+        self.announcements += self._broadcast_or_join() + self._draw(absent, PEERS_REMEMBERED)
+        # Only a call can tell a wrong key from silence.
+        members = [table.records[node].address for node in table.ring if node != table.me.id]
+        rivals = [rival.address] if rival else []
+        for address in rivals + self._draw(members, 1) + self._draw(list(self._join) or absent, 2):
+            self.call(address, now)
 
-    def _beacon(self) -> None:
+    def _beacon(self, now: float) -> None:
         """Finds the other side of a partition, and lets hosts that are kept out learn why."""
         size = len(self._table.ring)
+        if now > self._began + KEPT_S["dead"]:
+            self._peers = ()
         if self._rng.random() < 0.5 / size:
             self.announcements += self._broadcast_or_join()
         if (self._peers or self._table.gone) and self._rng.random() * size < len(absent := self._absent()):

@@ -132,7 +132,6 @@ class Knowledge:
         if self.active:
             self._renew(replace(self.table.me, state="left"), now)
             self._outbox.push(URGENT_FANOUT)
-            self.swim.stop()
 
     def _set_digests(self, term: int, digests: tuple[str, ...]) -> None:
         if term >= self._digests_term:
@@ -176,7 +175,6 @@ class Knowledge:
 
     def _step_aside(self, rival: Record, now: float) -> None:
         if self.identity.settled:
-            self.swim.stop()
             self._outbox.silence()
             me = self.table.me
             if rival.id != me.id:  # or the others would find this node dead, and report a fault
@@ -233,7 +231,11 @@ class Knowledge:
             self.founding.adopt(snapshot.cluster_id)
             self._joined()
         self.identity.review(snapshot.records)
-        news = [record for record in snapshot.records if table.records.get(record.id) != record]
+        news = [
+            record
+            for record in snapshot.records
+            if table.records.get(record.id) != record or self.identity.is_rival(record)
+        ]
         gone_s = dict(snapshot.gone_s)
         for record in news:
             known = record.id in table.records

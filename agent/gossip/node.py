@@ -123,13 +123,13 @@ class Node(Knowledge):
                 self._joined()
         else:
             self._discovery.call_ended(address, now)
-            self.identity.called(address, reply.sender.boot)
+            self.identity.called(address, reply.sender.boot, now)
             self._exchange(reply, now, sought=True)
 
     def call_failed(self, address: Address, request: Request, failure: Failure, now: float) -> None:
         if isinstance(request, Snapshot):
             self._discovery.call_ended(address, now)
-        self.identity.called(address, None, refused=failure != "unreachable")
+        self.identity.called(address, None, now, refused=failure != "unreachable")
         if failure == "key":
             self.refused["key"] += 1
             self.outsiders.see(address, "", admission.WRONG_KEY, now, sought=True)
@@ -151,17 +151,15 @@ class Node(Knowledge):
             return self._outbox.deadline()
         due = self._discovery.deadline()
         if not self.identity.settled:
-            return due if self.identity.rival else min(due, self._discovery.listened_until())
+            return min(due, self._settle_time())
         machines = self.swim, self.agreement, self.founding, self._outbox
         return min(due, *(machine.deadline() for machine in machines))
 
     def step(self, now: float) -> Actions:
         identity, discovery = self.identity, self._discovery
         if self.table.me.live:
-            searching = self.table.alone or not identity.settled or self.cluster_id is None
-            discovery.tick(searching, identity.rival and identity.rival.address, now)
-            may_settle = not identity.settled and identity.rival is None
-            if may_settle and (self._met_member or discovery.listened_until() <= now):
+            discovery.tick(identity, self.cluster_id is not None, now)
+            if not identity.settled and self._settle_time() <= now:
                 self._settle(now)
         if self.active:
             self.swim.tick(now)
@@ -173,8 +171,16 @@ class Node(Knowledge):
             self._do_chores(now)
         return self._collect(now)
 
+    def _settle_time(self) -> float:
+        if self.identity.rival is not None:
+            return math.inf
+        return max(
+            self.identity.waits_until, -math.inf if self._met_member else self._discovery.listened_until()
+        )
+
     def _settle(self, now: float) -> None:
         self.identity.settled = True
+        self.swim.start(now)
         self._outbox.silence()
         self._outbox.spread(self.table.me)
         self._chores_due = now

@@ -78,7 +78,7 @@ def own_refusal(node: Node) -> str | None:
 def problems(node: Node) -> list[str]:
     refusal, table = own_refusal(node), node.table
     found = [f"this node is refused: {refusal}"] if refusal else []
-    if node.cluster_id is None and node.identity.rival is None:
+    if node.cluster_id is None and node.identity.refusal is None:
         found.append(_awaited(node))
     refused = [
         f"{record.name} is refused: {reason}"

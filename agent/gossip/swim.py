@@ -125,9 +125,14 @@ class Swim:
         """Having to refute a suspicion is a sign that the fault lies here."""
         self._slowness = min(self._slowness + 1, _SLOWNESS_MAX)
 
-    def stop(self) -> None:
+    def start(self, now: float) -> None:
+        """Begin, or begin again, with whatever the table has come to hold in the meantime."""
         self._probes.clear()
-        self._suspicions.clear()
+        self._suspicions = {
+            record.id: _Suspicion(now, now)
+            for record in self._table.records.values()
+            if record.state == "suspect"
+        }
 
     def _round_s(self) -> float:
         return max(ROUND_S, 2 * self._round_trip_s) * (1 + self._slowness / 4)

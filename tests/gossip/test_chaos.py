@@ -58,7 +58,7 @@ def survive(seed):
     names = sorted(host.name for host in hosts)
     world.run(8)  # the longest pause
     world.run_until(
-        lambda: sorted(each.name for each in inside()) == names and world.agree(inside()), 60, 0.1
+        lambda: sorted(each.name for each in inside()) == names and world.agree(inside()), 90, 0.1
     )
     assert {each.disk.cluster_id for each in inside()} == {cluster_id}
     world.run(3)

@@ -38,8 +38,14 @@ def test_a_twin_is_refused_and_disturbs_nothing(size, make_twin, words):
     assert words in report.own_refusal(twin.node)
     assert all(host.says(words) and (twin.name, "refused") in rows(host) for host in hosts)
 
+    hosts[0].kill()
+    world.run(5)
+    hosts[0].start()
+    world.run(40)
+    assert world.agree(hosts) and not twin.node.identity.settled
+
     hosts[0].kill(powered=size == 1)
-    world.run_until(lambda: world.agree([twin, *hosts[1:]]), 10)
+    world.run_until(lambda: world.agree([twin, *hosts[1:]]), 40, step=0.1)
     assert not any(host.says(words) for host in [twin, *hosts[1:]])
 
 
