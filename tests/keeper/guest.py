@@ -62,6 +62,18 @@ async def check_accounting(rig):
     assert len(cells) < 3 and all(b"/keeper.service/tasks/" in cell for cell in cells), cells
 
 
+async def check_leftover_of_another_user(rig):
+    """As after `sudo daemon &`: the shepherd may not kill it, so the keeper must."""
+    subprocess.run(["install", "-m4755", "/usr/bin/setpriv", "/usr/local/bin/as-root"], check=True)
+    script = "/usr/local/bin/as-root --reuid=0 sh -c 'echo $$ > left; exec sleep 300' &"
+    outcome, _ = await rig.run(
+        rig.job(f"{script} until [ -s left ]; do sleep 0.1; done; exit 7", user="alice"),
+        allocation=Allocation((2,)),
+    )
+    assert (outcome.ending, outcome.exit_code) == (Ending.EXITED, 7), outcome
+    assert not alive(await pid_in(FOLDER / "left"))
+
+
 async def check_node_running_out(rig):
     asked = rig.grant(rig.job(hog(250, 300)), allocation=Allocation((2,), memory=300 * MIB))
     await until(lambda: int(Path(rig.handle.cgroup, "memory.current").read_text()) > 250 * MIB)
@@ -85,7 +97,13 @@ async def main():
     unit = ["systemd-run", "--unit=keeper", "-EPYTHONPATH", *(f"-p{each}" for each in properties)]
     subprocess.run([*unit, sys.executable, "-P", "-m", "covey.agent.keeper", FOLDER / "keeper"], check=True)
     await attach(rig := Rig(FOLDER, spawn=False), "first")
-    for check in (check_cpuset, check_memory_limit, check_accounting, check_node_running_out):
+    for check in (
+        check_cpuset,
+        check_memory_limit,
+        check_accounting,
+        check_leftover_of_another_user,
+        check_node_running_out,
+    ):
         await check(rig)
         print("passed", check.__name__)
 

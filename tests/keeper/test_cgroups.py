@@ -25,4 +25,4 @@ def test_tasks_are_contained_and_accounted(tmp_path):
     (tmp_path / "script").write_text(SCRIPT)
     result = subprocess.run([TESTVM, "--share", share, tmp_path / "script"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("passed check_") == 4
+    assert result.stdout.count("passed check_") == 5
