@@ -1,0 +1,110 @@
+"""The job table's data, and the bookkeeping that every change to it shares."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from ...protocol.views import Event
+from . import cells
+from .records import Cluster, Grant, Job, Node
+
+K = TypeVar("K")
+
+
+class Summary(msgspec.Struct):
+    """Everything that is stored once."""
+
+    cluster: Cluster = Cluster()
+    last_job: int = 0
+    last_grant: int = 0
+    last_event: int = 0
+    tally: list[int] = msgspec.field(default_factory=lambda: [0] * len(cells.NAMES))  # of every job ever
+
+
+@dataclass(slots=True)
+class Unsaved:
+    """What has changed since the last checkpoint was cut."""
+
+    jobs: dict[int, Job] = field(default_factory=dict[int, Job])
+    specs: set[int] = field(default_factory=set[int])
+    environments: dict[bytes, bytes] = field(default_factory=dict[bytes, bytes])
+    grants: set[int] = field(default_factory=set[int])
+    nodes: set[str] = field(default_factory=set[str])
+
+
+class State:
+    """Equal on every voter at equal indexes, except for what awaits a checkpoint."""
+
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
+        self.time = 0.0
+        self.nodes: dict[str, Node] = {}
+        self.jobs: dict[int, Job] = {}  # unsettled: unfinished, or with a task that may be alive
+        self.grants: dict[int, Grant] = {}
+        self.grants_on: dict[str, dict[int, Grant]] = {}
+        self.dependents: dict[int, list[int]] = {}
+        self.environments: dict[bytes, bytes] = {}
+        self.jobs_of: Counter[str] = Counter()
+        self._environment_uses: Counter[bytes] = Counter()
+
+        self.retired: dict[int, Job] = {}  # settled, and not yet in the history
+        self.tokens: dict[tuple[str, str], int] = {}  # of `jobs` and `retired`
+        self.events: list[Event] = []  # not yet in the history
+        self.unsaved = Unsaved()
+
+        # Whoever applies a command takes these afterwards.
+        self.touched: dict[int, Job] = {}
+        self.to_stop: dict[int, Grant] = {}
+
+    def admit(self, job: Job, environment: bytes | None) -> None:
+        progress = job.progress
+        self.jobs[progress.id] = job
+        self.tokens[progress.user, job.spec.token] = progress.id
+        self.jobs_of[progress.user] += 1
+        self._environment_uses[progress.environment] += 1
+        if environment is not None:
+            self.environments[progress.environment] = environment
+        for other in progress.waiting_for:
+            self.dependents.setdefault(other, []).append(progress.id)
+
+    def retire(self, job: Job) -> None:
+        progress = job.progress
+        self.retired[progress.id] = self.jobs.pop(progress.id)
+        _count_down(self.jobs_of, progress.user)
+        job.environment = self.environments[progress.environment]
+        if not _count_down(self._environment_uses, progress.environment):
+            del self.environments[progress.environment]
+
+    def hold_grant(self, grant: Grant) -> None:
+        self.grants[grant.id] = self.grants_on.setdefault(grant.node, {})[grant.id] = grant
+        for run in grant.runs:
+            if not run.void:
+                self.jobs[run.job].grants[grant.id] = grant
+
+    def touch(self, job: Job) -> None:
+        self.touched[job.progress.id] = self.unsaved.jobs[job.progress.id] = job
+
+    def move(self, job: Job, start: int, stop: int, old: int, new: int) -> None:
+        """Change tasks that all have the cell `old`."""
+        progress, count = job.progress, stop - start
+        progress.tasks.set(start, stop, new)
+        old, new = old & cells.STATE, new & cells.STATE
+        for tally in progress.tally, self.summary.tally:
+            tally[old] -= count
+            tally[new] += count
+        if new == cells.QUEUED and start < progress.cursor:
+            progress.cursor = start
+        self.touch(job)
+
+    def note(self, kind: str, text: str, job: int | None = None, node: str | None = None) -> None:
+        self.summary.last_event += 1
+        self.events.append(Event(self.summary.last_event, self.time, kind, text, job, node))
+
+
+def _count_down(counter: Counter[K], key: K) -> int:
+    counter[key] -= 1
+    if not (left := counter[key]):
+        del counter[key]
+    return left

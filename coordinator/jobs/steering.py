@@ -1,0 +1,66 @@
+"""Cancelling, holding, releasing and retrying tasks."""
+
+import heapq
+
+from ...protocol.job import Ending, Outcome
+from . import attempts, cells
+from .cells import with_state
+from .commands import Action
+from .records import Job
+from .state import State
+
+_RETRIED = (cells.FAILED, cells.CANCELLED, cells.LOST, cells.DROPPED, cells.UNPLACED)
+CHANGES: dict[Action, dict[int, int]] = {
+    "cancel": {**dict.fromkeys(cells.WAITING, cells.DROPPED), cells.GRANTED: cells.CANCELLING},
+    "fail": dict.fromkeys(cells.WAITING, cells.UNPLACED),
+    "hold": {cells.QUEUED: cells.HELD, cells.BACKOFF: cells.HELD},
+    "release": {cells.HELD: cells.QUEUED},
+    "retry": dict.fromkeys([state for state in _RETRIED if state != cells.LOST], cells.QUEUED),
+    "retry_lost": dict.fromkeys([*_RETRIED, cells.SILENT], cells.QUEUED),
+}
+
+
+def steer(state: State, job: Job, action: Action, start: int, stop: int, text: str) -> None:
+    progress = job.progress
+    changes = CHANGES[action]
+    retry = action in ("retry", "retry_lost")
+    if retry and job.spec.gang:
+        changes = {**CHANGES["retry_lost"], cells.SUCCEEDED: cells.QUEUED}
+    if action in ("cancel", "fail"):
+        progress.reason = text
+    elif retry:
+        progress.retry_token, progress.failure, progress.declined = text, None, ()
+        progress.held = progress.gang_again = False
+    elif stop - start == progress.tasks.size:
+        progress.held = action == "hold"
+    for first, end, cell in list(progress.tasks.runs(start, stop)):
+        if (new := changes.get(cell & cells.STATE)) is not None:
+            # A retry starts the automatic ones afresh, but attempts count on, for tasks to fence with.
+            state.move(job, first, end, cell, with_state(cell % cells.FAILURE if retry else cell, new))
+    if action in ("cancel", "retry_lost"):
+        for grant in list(job.grants.values()):
+            if action == "cancel" and grant.lost:
+                _cancel_silent(state, job, grant.id, start, stop, text)
+            attempts.disown(state, job, grant)
+    state.touch(job)
+
+
+def _cancel_silent(state: State, job: Job, grant_id: int, start: int, stop: int, reason: str) -> None:
+    grant = state.grants[grant_id]
+    outcome = Outcome(Ending.CANCELLED, reason=f"{reason} while its node was silent")
+    for run in grant.runs:
+        if run.job == job.progress.id and not run.void:
+            for first, end, cell in attempts.owned(job, run):
+                first, end = max(first, start), min(end, stop)
+                if first < end:
+                    attempts.end_tasks(state, job, grant, first, cell, [outcome] * (end - first))
+
+
+def wake(state: State, job: Job, until: float) -> None:
+    progress = job.progress
+    while progress.backoff and progress.backoff[0][0] <= until:
+        _, start, stop = heapq.heappop(progress.backoff)
+        for first, end, cell in list(progress.tasks.runs(start, stop)):
+            if cell & cells.STATE == cells.BACKOFF:
+                state.move(job, first, end, cell, with_state(cell, cells.QUEUED))
+    state.touch(job)

@@ -1,0 +1,319 @@
+"""The coordinator process: connects the replica to its ledger, its disk, its agent and the other agents."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+
+import msgspec
+
+from ..protocol import cluster, limits, local
+from ..protocol.channel import Channel
+from ..protocol.errors import CoveyError, UnavailableError
+from ..protocol.launch import Figures, Launch, Leadership, Peers
+from ..protocol.link import Link
+from . import rules
+from .backup import Backups
+from .jobs.checkpoint import Checkpoint, DamagedError
+from .jobs.store import Store, noticing_damage
+from .leader import Leader
+from .ledger.engines import open_ledger
+from .ledger.interface import Standing
+from .replica import Replica
+from .storage import Storage
+from .turn import Effect, Session
+from .vault import Vault
+
+_FIGURES_S = 0.2
+_DISK_RETRY_S = 1.0
+_BACKLOG_BYTES = 2 * limits.MESSAGE_BYTES
+
+_greeting = msgspec.msgpack.Decoder(cluster.Greeting)
+_to_leader: msgspec.msgpack.Decoder[cluster.ToLeader] = msgspec.msgpack.Decoder(cluster.ToLeader)
+_peers = msgspec.msgpack.Decoder(Peers)
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    """Also the ledger's `Machine`."""
+
+    def __init__(self, launch: Launch, agent: Channel) -> None:
+        self._launch, self._agent = launch, agent
+        self._loop = asyncio.get_running_loop()
+        self.storage = Storage(Path(launch.folder), launch.cluster_id)
+        self._replica = Replica(Vault(launch.key), launch.founding, self.storage.index)
+        self._ledger = open_ledger(launch, self)
+        self._backups = Backups(Path(launch.folder), self._export_everything)
+        self._rules = rules.Runner(Path(launch.folder))
+        self._channels: dict[Session, Channel] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._failure: asyncio.Future[None] = self._loop.create_future()
+        self._turn: asyncio.Handle | None = None
+        self._timer: tuple[float, asyncio.TimerHandle] | None = None
+        self._disk = asyncio.Lock()  # keeps saves, loads and imports in order
+        self._saved = asyncio.Event()
+        self._loading = False
+        self._disk_problem: str | None = None
+        self._announced: Leadership | None = None
+        self._figures: Figures | None = None
+        self._figures_due = False
+
+    async def run(self) -> None:
+        """Until the agent goes, which raises ConnectionError."""
+        launch = self._launch
+        async with await Link(launch.key).listen(launch.host, launch.port, self._serve), self._tasks:
+            self._loading = True
+            await self._load()
+            self._tasks.create_task(self._ledger.run())
+            self._tasks.create_task(self._hear_agent())
+            await self._failure
+
+    async def _hear_agent(self) -> None:
+        while True:
+            peers = (await self._agent.receive(_peers)).peers
+            self._ledger.set_peers(peers)
+            self._leader()
+            self._replica.set_peers(peers)
+            self._end_turn_soon()
+
+    # The ledger's calls.
+
+    @property
+    def checkpoint(self) -> int:
+        return self._replica.saved_index
+
+    def commit(self, index: int, entry: bytes) -> None:
+        self._replica.commit(index, entry, time.monotonic())
+        self._deliver(self._replica.take_effects())
+        self._end_turn_soon()
+
+    def lead(self, term: int) -> None:
+        self._replica.lead(term)
+        self._end_turn_soon()
+
+    def depose(self) -> None:
+        self._replica.depose()
+        self._deliver([(session, None) for session in self._channels])
+        self._end_turn_soon()
+
+    def observe(self, standing: Standing) -> None:
+        self._leader()
+        self._replica.observe(standing)
+        self._end_turn_soon()
+
+    def synced(self, seconds: float) -> None:
+        self._replica.meters.ledger_sync.observe(seconds)
+
+    async def export_snapshot(self, path: Path) -> int:
+        async with self._disk:
+            return await self.storage.call(lambda store: store.export(path))
+
+    async def import_snapshot(self, path: Path | None) -> None:
+        async with self._disk:
+            self._replica.replaced(self._replica.saved_index)
+            try:
+                await self.storage.replace(path)
+            finally:
+                self._replica.replaced(self.storage.index)
+                self._end_turn_soon()
+
+    # Turns.
+
+    def _leader(self) -> Leader | None:
+        return self._replica.tick(time.monotonic(), time.time())
+
+    def _end_turn_soon(self) -> None:
+        if self._turn is None:
+            self._turn = self._loop.call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        self._turn = None
+        try:
+            self._finish()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        """The table may be half changed, so this process must go. Its agent starts another."""
+        self._replica.depose()
+        if not self._failure.done():
+            self._failure.set_exception(error)
+
+    def _finish(self) -> None:
+        replica = self._replica
+        work = replica.finish(now := time.monotonic(), time.time())
+        if work.entry is not None:
+            self._ledger.append(work.entry)
+        self._deliver(work.effects)
+        if work.checkpoint:
+            self._spawn(self._save(work.checkpoint))
+        if work.candidates is not None:
+            self._ledger.set_candidates(work.candidates)
+        for node in work.retired:
+            self._ledger.retire(node)
+        if replica.table is None and not self._loading:
+            self._loading = True
+            self._spawn(self._load())
+        self._tell_agent()
+        if (deadline := replica.deadline()) is not None and not (self._timer and self._timer[0] <= deadline):
+            if self._timer:
+                self._timer[1].cancel()
+            self._timer = deadline, self._loop.call_later(max(deadline - now, 0) + 0.001, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._end_turn_soon()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        try:
+            self._tasks.create_task(work)
+        except RuntimeError:  # the process is ending
+            work.close()
+
+    def _deliver(self, effects: list[Effect]) -> None:
+        used: dict[Channel, None] = {}
+        for session, message in effects:
+            if channel := self._channels.get(session):
+                if message is None or channel.backlog > _BACKLOG_BYTES:
+                    channel.flush()
+                    channel.abort()
+                else:
+                    channel.send(message)
+                    used[channel] = None
+        for channel in used:
+            channel.flush()
+
+    def _tell_agent(self) -> None:
+        standing = self._replica.standing
+        pending = standing.leader == self._launch.node and not self._replica.leader
+        if (leadership := Leadership(standing.term, None if pending else standing.leader)) != self._announced:
+            self._announced = leadership
+            self._agent.send(leadership)
+        if not self._figures_due:
+            self._figures_due = True
+            self._loop.call_later(_FIGURES_S, self._send_figures)
+
+    def _send_figures(self) -> None:
+        self._figures_due = False
+        if (figures := self._replica.figures(self._disk_problem)) != self._figures:
+            self._figures = figures
+            self._agent.send(figures)
+
+    # The disk.
+
+    async def _load(self) -> None:
+        async with self._disk:
+            table, index = await self.storage.call(Store.load)
+            self._replica.loaded(table, index, self.storage.history)
+        self._loading = False
+        self._end_turn_soon()
+
+    async def _save(self, checkpoint: Checkpoint) -> None:
+        while True:
+            async with self._disk:
+                if not self._replica.is_saving(checkpoint):
+                    return
+                try:
+                    await self.storage.call(lambda store: store.save(checkpoint))
+                except sqlite3.OperationalError as error:
+                    self._disk_problem = f"cannot write {self.storage.path}: {error}"
+                else:
+                    self._disk_problem = None
+                    self._replica.saved(checkpoint)
+                    break
+            self._end_turn_soon()
+            await asyncio.sleep(_DISK_RETRY_S)
+        self._ledger.compact(checkpoint.index)
+        self._saved.set()
+        self._end_turn_soon()
+
+    async def _export_everything(self, path: Path) -> None:
+        """A snapshot with all that has been acknowledged so far."""
+        wanted = self._replica.index
+        while self._replica.saved_index < wanted:
+            if self._disk_problem:
+                raise UnavailableError(f"the coordinator {self._disk_problem}")
+            self._replica.checkpoint_wanted = True
+            self._saved.clear()
+            self._end_turn_soon()
+            await self._saved.wait()
+        await self.export_snapshot(path)
+
+    # Other nodes.
+
+    async def _serve(self, channel: Channel) -> None:
+        async with asyncio.timeout(cluster.SESSION_TIMEOUT_S):
+            greeting = await channel.receive(_greeting, limits.GREETING_BYTES)
+            if greeting.cluster_id != self._launch.cluster_id:
+                channel.send(cluster.Refusal("this node belongs to another founded cluster of the same name"))
+                return
+            hello = await channel.receive(_to_leader) if greeting.purpose == "uplink" else None
+        if hello is None:
+            await self._ledger.serve(greeting.node, channel)
+        elif leader := self._leader():
+            await self._converse(leader, Session(greeting.node, leader.turn.now), channel, hello)
+        else:
+            standing = self._replica.standing
+            channel.send(cluster.Redirect(standing.term, standing.leader))
+
+    async def _converse(
+        self, leader: Leader, session: Session, channel: Channel, message: cluster.ToLeader
+    ) -> None:
+        self._channels[session] = channel
+        try:
+            while self._leader() is leader:
+                if isinstance(message, cluster.Ask) and self._takes_time(leader, message):
+                    self._spawn(self._answer_slowly(leader, session, message))
+                else:
+                    self._receive(leader, session, message)
+                message = await channel.receive(_to_leader)
+        finally:
+            del self._channels[session]
+            if self._leader() is leader:
+                leader.close(session)
+                self._end_turn_soon()
+
+    def _receive(self, leader: Leader, session: Session, message: cluster.ToLeader) -> None:
+        try:
+            with noticing_damage():
+                leader.receive(session, message)
+        except DamagedError as error:
+            # With other voters, starting again heals it. Alone, the unharmed part is all there is.
+            if isinstance(message, cluster.Ask) and len(self._replica.standing.voters) == 1:
+                problem = CoveyError(
+                    f"{self.storage.path} is damaged ({error}); restore a backup with `coveyd recover`"
+                )
+                leader.desk.waits.refuse(session, message.request.id, problem)
+            else:
+                self._fail(error)
+        except Exception as error:
+            self._fail(error)
+        self._end_turn_soon()
+
+    def _takes_time(self, leader: Leader, ask: cluster.Ask) -> bool:
+        request = ask.request
+        return isinstance(request, local.Backup) or (
+            isinstance(request, local.Enqueue) and bool(leader.roster.cluster.rules)
+        )
+
+    async def _answer_slowly(self, leader: Leader, session: Session, ask: cluster.Ask) -> None:
+        request, waits = ask.request, leader.desk.waits
+        try:
+            if isinstance(request, local.Backup):
+                part = await self._backups.read(ask.caller, request)
+                if self._leader() is leader:
+                    leader.turn.fence()
+                    waits.answer(session, request.id, part)
+            elif isinstance(request, local.Enqueue) and self._leader() is leader:
+                known = leader.desk.jobs.known(ask.caller.user, request.jobs)
+                script = leader.roster.cluster.rules
+                request.jobs = await self._rules.apply(script, ask.caller.user, request.jobs, known.keys())
+                if self._leader() is leader:
+                    self._receive(leader, session, ask)
+        except CoveyError as error:
+            if self._leader() is leader:
+                waits.refuse(session, request.id, error)
+        self._end_turn_soon()
