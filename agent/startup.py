@@ -28,7 +28,7 @@ _OPEN_FILES = 65_536
 def offer(config: Config) -> Offer:
     return build_offer(
         cpuset=str(config.cpuset) if config.cpuset else None,
-        memory=config.memory,
+        memory=None if config.memory is None else int(config.memory),
         labels=map(str, config.label),
         resources=map(str, config.resource),
         sysroot=config.sysroot,
