@@ -22,6 +22,7 @@ GRANT_S = 0.1  # the work that one grant of short tasks should hold
 GRANT_TASKS = 500
 GRANT_BYTES = 1 << 20
 _GROWTH = 16  # tasks trusted to be short for each that has proved so
+_WIDTH = 16  # the most hosts that a blocked array reserves
 _PACES_KEPT = 4096
 _PLACEMENTS_A_TURN = 256
 _JOBS_LOADED_A_TURN = 2000
@@ -84,6 +85,7 @@ class Dispatcher:
                 self._since.get(progress.id, self._turn.now),
             ),
             *(spec.gang, spec.program.time_limit, progress.declined, progress.avoid, only),
+            tasks=1 if spec.gang else min(progress.tally[cells.QUEUED], spec.limit or _WIDTH, _WIDTH),
         )
 
     def refresh(self, job: Job) -> None:
@@ -271,10 +273,8 @@ class Dispatcher:
         turn.send(self._roster.sessions[node], grants.Grant(id, allocation, opened, runs, binding, gang))
 
     def _book(self, grant: Grant) -> None:
-        limit = grant.time_limit
-        if limit is not None:
-            limit = max(limit - max(self._turn.wall - grant.since, 0.0), 0.0)
-        self._scheduler.book(grant.id, grant.node, grant.user, grant.allocation, self._turn.now, limit)
+        started = self._turn.now - max(self._turn.wall - grant.since, 0.0)
+        self._scheduler.book(grant.id, grant.node, grant.user, grant.allocation, started, grant.time_limit)
 
 
 def _first_queued(job: Job) -> tuple[int, int]:
