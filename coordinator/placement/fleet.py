@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import TYPE_CHECKING
 
 from ...protocol.job import ALL_CPUS
@@ -28,6 +29,7 @@ class Node:
     capacity: Room
     room: Room
     bookings: dict[int, Booking]
+    overdue_asked_at: float = -inf
     exact: bool = True  # False while it holds bookings that its present offer does not cover
     anchors: tuple[Trait | None, ...] = ()  # under which jobs that may run here are filed
     claims: list["Claim"] = field(default_factory=list["Claim"])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .hostsets import EVERY
 from .model import Demand
 from .shape import Shape
-from .shares import Account
+from .shares import PATIENCE_S, Account
 
 if TYPE_CHECKING:
     from sortedcontainers import SortedList
@@ -33,6 +33,7 @@ class Line:
     prefer: tuple[tuple[str, int], ...]
     avoid: tuple[str, ...]
     rank: int  # of its first job
+    since: float  # it has waited without a start
     key: object = None
     behind: "SortedList[int] | None" = None  # its other jobs
     tasks: int = 0
@@ -44,7 +45,24 @@ class Line:
     def of(cls, demand: Demand, shape: Shape, account: Account) -> "Line":
         needs, seconds = demand.needs, inf if demand.time_limit is None else demand.time_limit
         rank = rank_of(demand.priority, demand.job)
-        return cls(account, shape, needs.memory, demand.priority, seconds, needs.prefer, demand.avoid, rank)
+        return cls(
+            account,
+            shape,
+            needs.memory,
+            demand.priority,
+            seconds,
+            needs.prefer,
+            demand.avoid,
+            rank,
+            demand.since,
+        )
+
+    @property
+    def overdue(self) -> bool:
+        """Its user gets turns, but spends them on later jobs, as this one's hosts always go to others."""
+        account = self.account
+        passed = account.served_rank is not None and account.served_rank > self.rank
+        return passed and account.served_at >= self.since + PATIENCE_S
 
     @property
     def first(self) -> int:

@@ -10,7 +10,7 @@ from .reservations import Claim, Reservations, leads, reach, shuns_claims
 from .room import Room
 from .room_filters import candidates, fits
 from .shape import Shape
-from .shares import STANDING, Account, Shares
+from .shares import PATIENCE_S, STANDING, Account, Shares
 
 _ROUNDING_S = 1e-3
 
@@ -27,6 +27,7 @@ class Matcher:
         self.reservations = reservations
         self._shares = shares
         self._queue = queue
+        self._misses = 0
         self._scene = weighers.Scene(fleet, queue, reservations)
 
     def may_start(self, line: Line, node: Node, now: float) -> bool:
@@ -60,10 +61,17 @@ class Matcher:
                     chosen.append(node)
                     if len(chosen) == wanted:
                         return chosen
-                elif line.unseen:
+                elif wanted == 1:
                     line.unseen &= ~node.bit
+                    self._misses |= node.bit
             hosts ^= best
         return []
+
+    def next_opened(self) -> Node:
+        """An opened host. Those that a line was tried on in vain come first, or it would try them again."""
+        if self._misses:
+            self._misses &= self.fleet.opened
+        return self.fleet.at((self._misses or self.fleet.opened).bit_length() - 1)
 
     def ready(self, line: Line, node: Node, now: float) -> bool:
         """Whether it may start on the host, and a gang on enough others too."""
@@ -127,20 +135,38 @@ class Matcher:
 
     def overtaken(self, line: Line, node: Node, now: float) -> Line | None:
         """The first line ahead of this one that would be put off by its start, and has a reason to object."""
+        waiting = self._shares.waiting
+        return self._objector(waiting[: waiting.index(line.account) + 1], line, node, now, overdue=False)
+
+    def neglected(self, line: Line, node: Node, now: float) -> Line | None:
+        """Likewise an overdue line of a user whose turn comes later. A host looks for one now and then."""
+        if now < node.overdue_asked_at + PATIENCE_S / 2:
+            return None
+        waiting = self._shares.waiting
+        found = self._objector(waiting[waiting.index(line.account) + 1 :], line, node, now, overdue=True)
+        if found is None:
+            node.overdue_asked_at = now
+        return found
+
+    def _objector(
+        self, accounts: list[Account], line: Line, node: Node, now: float, overdue: bool
+    ) -> Line | None:
         gap = None
         shelves = self._queue.shelves(node)
         draining_for = self.reservations.draining_for(node, now) if node.claims else ()
-        for account in self._shares.waiting:
-            last = account is line.account
-            best, before = None, line.rank if last else LAST
-            for other in draining_for:  # a line that must wait for another job here anyway loses nothing
-                before = min(before, reach(account, other))
+        for account in accounts:
+            best, before = None, line.rank if account is line.account else LAST
+            if overdue:
+                before = -LAST if account.served_rank is None else account.served_rank
+            else:
+                for other in draining_for:  # a line that must wait for another job here anyway loses nothing
+                    before = min(before, reach(account, other))
             for shelf in shelves:
                 if account in shelf and (sieve := shelf[account]).rank < before:
-                    gap = gap or _Contest(self, node, now, line)
+                    gap = gap or _Contest(self, node, now, line, overdue)
                     if found := sieve.first(gap, min(before, self.reservations.cutoff(sieve))):
                         best, before = found, found.rank
-            if best or last:
+            if best:
                 return best
         return None
 
@@ -183,9 +209,9 @@ class _Opening:
 class _Contest(_Opening):
     """Takes the lines that could start on the host if its tasks ended, and that object to `line`."""
 
-    __slots__ = ("line",)
+    __slots__ = ("line", "overdue")
 
-    def __init__(self, matcher: Matcher, node: Node, now: float, line: Line) -> None:
+    def __init__(self, matcher: Matcher, node: Node, now: float, line: Line, overdue: bool) -> None:
         # The whole of everything that the line would take from, and what is free of the rest.
         free, whole, terms = node.room, node.capacity, line.shape.terms
         resources = free.resources
@@ -195,10 +221,11 @@ class _Contest(_Opening):
         room = Room(whole.offer, whole.layout, whole.cpus, whole.shares, memory, gpus, resources)
         super().__init__(matcher, node, now, room)
         self.line = line
+        self.overdue = overdue
 
     def _hosts(self, shape: Shape, memory: int) -> int:
         return self.matcher.fleet.able(shape, memory)
 
     def takes(self, line: Line) -> bool:
         objects = self.matcher.reservations.objects(line, self.line, self.node, self.now)
-        return objects and self.admits(line.shape, line.memory)
+        return objects and (line.overdue or not self.overdue) and self.admits(line.shape, line.memory)

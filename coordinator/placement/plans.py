@@ -1,6 +1,6 @@
 """When a blocked task can be expected to start on a host, and what others may use there until then."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass
 from math import inf
 
@@ -28,13 +28,13 @@ def _expected_end(booking: Booking, now: float) -> float:
     return now + (age if age > LEAST_GUESS_S else LEAST_GUESS_S)  # what has run long tends to run on
 
 
-def plan(node: Node, shape: Shape, memory: int, awaited: Container[int], now: float) -> Plan:
-    """Let the host's tasks end in their expected order until the blocked one fits. It counts on the `awaited`
-    grants, which were there when it came, before any later one that has no time limit."""
+def plan(node: Node, shape: Shape, memory: int, backfill: Collection[int], now: float) -> Plan:
+    """Let the host's tasks end in their expected order until the blocked one fits. `backfill` are the grants
+    that it has let in. Those without a time limit took what it did not need, so it counts on them last."""
     room, later, start = node.room, node.room.copy(), now
     if not fits(later, shape, memory):
         ends = [
-            (each.time_limit is None and grant not in awaited, _expected_end(each, now), -grant, each)
+            (each.time_limit is None and grant in backfill, _expected_end(each, now), -grant, each)
             for grant, each in node.bookings.items()
         ]
         for _, end, _, booking in sorted(ends):
@@ -44,17 +44,20 @@ def plan(node: Node, shape: Shape, memory: int, awaited: Container[int], now: fl
                 break
         else:
             later = node.capacity
+    gathered = room.copy() if backfill else room  # what it has lent for a limited time is still its own
+    for grant in backfill:
+        if node.bookings[grant].time_limit is not None:
+            gathered.give(node.bookings[grant])
     # It holds the scarcest things first, so that no CPU stands idle for a job that lacks its licence.
     spare = room.copy()
     for name, count in shape.terms.resources:
         if count:
-            spare.resources[name] = min(room.resources[name], later.resources[name] - count)
-    if shape.terms.gpus:
-        spare.gpus = room.gpus[: len(later.gpus) - shape.terms.gpus]
+            spare.resources[name] -= count
+    spare.gpus = room.gpus[shape.terms.gpus :]
     draining = False
-    if RESOURCES.passes(room, shape, memory) and GPUS.passes(room, shape, memory):
-        spare.memory = min(room.memory, later.memory - memory)
-        if draining := MEMORY.passes(room, shape, memory):
+    if RESOURCES.passes(gathered, shape, memory) and GPUS.passes(gathered, shape, memory):
+        spare.memory -= memory
+        if draining := MEMORY.passes(gathered, shape, memory):
             spare.hold_cpus(shape, later)
     return Plan(start, spare, draining)
 

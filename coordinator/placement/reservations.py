@@ -44,7 +44,7 @@ class Claim:
     line: Line
     reservation: Reservation
     node: Node
-    awaited: frozenset[int]  # the grants on the host at the time
+    backfill: set[int] = field(default_factory=set[int])  # the running grants that worked around it
     plan: Plan | None = None
 
 
@@ -56,7 +56,7 @@ def reach(account: Account, blocked: Line) -> int:
     """A user's lines of a rank under this may take what `blocked` has claimed."""
     if account is blocked.account:
         return blocked.rank + 1
-    return LAST if leads(account, blocked.account) else -LAST
+    return LAST if leads(account, blocked.account) and not blocked.overdue else -LAST
 
 
 def _senior(line: Line, other: Account) -> bool:
@@ -110,7 +110,7 @@ class Reservations:
 
     def _plan(self, claim: Claim, now: float) -> Plan:
         if claim.plan is None:
-            claim.plan = plan(claim.node, claim.line.shape, claim.line.memory, claim.awaited, now)
+            claim.plan = plan(claim.node, claim.line.shape, claim.line.memory, claim.backfill, now)
         return claim.plan
 
     def _start(self, claim: Claim, now: float) -> float:
@@ -173,7 +173,7 @@ class Reservations:
         if now < reservation.since + GRACE_S:
             if line.account is blocked.account:
                 return line.priority == blocked.priority
-            if not leads(blocked.account, line.account):
+            if not leads(blocked.account, line.account) and not blocked.overdue:
                 return True
         return passes(line, blocked, node)
 
@@ -182,7 +182,7 @@ class Reservations:
         reservation = blocked.reservation or self._reserve(blocked, now)
         if self._tolerates(reservation, line, node, now):
             return
-        claim = Claim(blocked, reservation, node, frozenset(node.bookings))
+        claim = Claim(blocked, reservation, node)
         if len(reservation.claims) >= reservation.hosts_wanted:
             # It has hosts enough, but this one may be ready sooner. Each of them is compared in turn.
             reservation.compare_at = now + REVIEW_S
@@ -259,8 +259,11 @@ class Reservations:
         line.reservation = None
         self.changes += 1
 
-    def started(self, line: Line, node: Node) -> None:
+    def started(self, line: Line, node: Node, grant: int) -> None:
         """A task of the line has been booked. Other users' reservations now come before this user's next."""
+        for claim in node.claims:
+            if not passes(line, claim.line, node):
+                claim.backfill.add(grant)
         if (reservation := line.reservation) is None or not reservation.claims:
             return
         if all(line.rank <= each.line.rank for each in self._claiming[line.account]):
@@ -283,6 +286,8 @@ class Reservations:
         """The host's bookings have changed."""
         for claim in node.claims:
             claim.plan = None
+            if claim.backfill:
+                claim.backfill &= node.bookings.keys()
         self._reopen(node)
 
     def review(self, now: float) -> None:

@@ -7,6 +7,7 @@ So neither the hosts nor the blocked jobs are ever gone through one by one.
 
 from itertools import chain, islice
 from math import inf
+from typing import NamedTuple
 
 from ...protocol.job import Allocation
 from ...protocol.views import Explanation
@@ -27,6 +28,13 @@ __all__ = ["Demand", "Host", "Placement", "Scheduler"]
 _WIDENED_PER_STEP = 500
 
 
+class _Decision(NamedTuple):
+    job: int
+    rank: int
+    line: Line
+    nodes: set[Node]
+
+
 class Scheduler:
     def __init__(self) -> None:
         self._fleet = Fleet()
@@ -37,7 +45,7 @@ class Scheduler:
         self._preferences = Preferences(self._fleet, self._shapes)
         self._matcher = Matcher(self._fleet, self._shares, self._queue, self._reservations)
         self._bookings: dict[int, Booking] = {}
-        self._decided: tuple[int, Line, Node] | None = None  # the last answer of `next`
+        self._decided: _Decision | None = None  # the last answer of `next`
         self._now = -inf
 
     def set_host(self, host: Host) -> None:
@@ -115,7 +123,7 @@ class Scheduler:
             if not self._queue.jobs:
                 fleet.opened = 0
             elif fleet.opened:
-                node = fleet.at(fleet.opened.bit_length() - 1)
+                node = self._matcher.next_opened()
                 if (line := self._matcher.first_on(node, now)) is None:
                     fleet.opened ^= node.bit
                 elif placement := self._settle(line, node, now):
@@ -145,19 +153,18 @@ class Scheduler:
         position = 0
         while position < len(nodes):
             node = nodes[position]
-            position += 1
             if node is not first_on and (ahead := matcher.first_on(node, now, line)):
                 line, first_on, nodes, position = ahead, node, matcher.hosts_for(ahead, now, node), 0
-            elif ahead := matcher.overtaken(line, node, now):
-                if elsewhere := matcher.hosts_for(ahead, now):
-                    line, first_on, nodes, position = ahead, None, elsewhere, 0
-                    continue
+            elif (ahead := matcher.overtaken(line, node, now)) and (free := matcher.hosts_for(ahead, now)):
+                line, first_on, nodes, position = ahead, None, free, 0
+            elif blocked := ahead or matcher.neglected(line, node, now):
                 changes = self._reservations.changes
-                self._reservations.protect(ahead, line, node, now)
+                self._reservations.protect(blocked, line, node, now)
                 if self._reservations.changes != changes:
                     return None
-                position -= 1  # others may object too
-        self._decided = line.first, line, nodes[0]
+            else:
+                position += 1
+        self._decided = _Decision(line.first, line.rank, line, set(nodes))
         rooms = [(node.host.info.id, self._reservations.room_for(line, node, now)) for node in nodes]
         return Placement(
             line.first, tuple([(id, room.allocate(line.shape, line.memory)) for id, room in rooms])
@@ -181,8 +188,10 @@ class Scheduler:
         booking.charge = charge(allocation, booked.room.offer if booked else None)
         self._shares.change(user, booking.charge, now)
         if booked is not None:
-            if self._decided and self._decided[2] is booked and self._decided[1].reservation:
-                self._reservations.started(self._decided[1], booked)
+            if (decided := self._decided) and booked in decided.nodes:
+                self._reservations.started(decided.line, booked, grant)
+                decided.line.since = now
+                decided.line.account.served(decided.rank, now)
             if booked.claims:
                 self._reservations.replan(booked)
 
@@ -210,7 +219,7 @@ class Scheduler:
     def _line_of(self, job: int) -> Line | None:
         if waiting := self._queue.jobs.get(job):
             return waiting[1]
-        return self._decided[1] if self._decided and self._decided[0] == job else None
+        return self._decided.line if self._decided and self._decided.job == job else None
 
     def slots(self, demand: Demand) -> int:
         """Roughly how many such tasks the usable hosts could hold at once when empty."""

@@ -9,6 +9,7 @@ from ...protocol.node import Offer
 from .shape import CPU
 
 HALF_LIFE_S = 300.0
+PATIENCE_S = 60.0  # until a job is overdue, if its user's turns go to jobs behind it
 _FORGOTTEN = 1e-3  # millicpus
 STANDING = attrgetter("standing")
 
@@ -21,8 +22,14 @@ class Account:
     updated: float = 0.0
     standing: float = 0.0  # their sum. The lowest goes first
     lines: int = 0
+    served_rank: int | None = None  # the furthest back in its queue that a job was lately started from
+    served_at: float = 0.0
     reservations: int = 0
     seniority: int = 0  # of its reservations, against other users'. The lowest goes first
+
+    def served(self, rank: int, now: float) -> None:
+        if self.served_rank is None or rank >= self.served_rank or now > self.served_at + PATIENCE_S:
+            self.served_rank, self.served_at = rank, now
 
     def advance(self, now: float, change: int = 0) -> None:
         if now > self.updated:
@@ -71,6 +78,8 @@ class Shares:
         """Let everybody's past use fade, and forget those who have gone."""
         for account in list(self.accounts.values()):
             account.advance(now)
+            if now > account.served_at + HALF_LIFE_S:
+                account.served_rank = None
             if account.standing < _FORGOTTEN and not account.lines:
                 del self.accounts[account.user]
         self.waiting.sort(key=STANDING)

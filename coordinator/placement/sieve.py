@@ -8,9 +8,8 @@ skips whole branches that are too large or too late.
 from bisect import insort
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import reduce
 from math import frexp, inf
-from operator import and_, attrgetter
+from operator import attrgetter
 from typing import Protocol
 
 from .hostsets import Trait
@@ -193,7 +192,9 @@ def _tighten(branch: Entry) -> None:
     branch.millicpus = min([child.millicpus for child in branch.children])
     branch.memory = min([child.memory for child in branch.children])
     branch.seconds = min([child.seconds for child in branch.children])
-    branch.extras = reduce(and_, [child.extras for child in branch.children])
+    branch.extras = -1
+    for child in branch.children:
+        branch.extras &= child.extras
     branch.slack = False
     if branch.parent is not None:
         branch.parent.slack = True

@@ -257,8 +257,33 @@ def test_promises_hold_and_every_job_that_fits_runs(seed):
     simulate(seed)
 
 
+def flood(seed):
+    """Every user has endless small tasks of low priority, and a few jobs of any kind come on top."""
+    world = CheckedWorld(seed)
+    rng = world.rng
+    for user in USERS[: rng.randint(1, 3)]:
+        for _ in range(rng.randint(1, 2)):
+            limit, memory = rng.choice([None, 20, 90]), rng.choice([0, G])
+            world.submit(
+                rng.choice([0.6, 1, 2]), user, memory=memory, time_limit=limit, priority=-9, tasks=10**9
+            )
+    world.settle()
+    wanted = {world.submit_any() for _ in range(6)}
+    patience = world.now + 3 * 3600
+    while any(not world.scheduler.impossible(world.waiting[job]) for job in wanted & world.waiting.keys()):
+        assert world.now < patience, "a job is starved"
+        world.settle()
+        world.advance(world.now + 60)
+
+
+@pytest.mark.parametrize("seed", [*range(12), 22, 23, 57, 68, 123])
+def test_no_job_is_starved_by_endless_small_tasks(seed):
+    flood(seed)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("block", range(1, 4))
 def test_many_more_seeds(block):
     for seed in range(block * 60, block * 60 + 60):
         simulate(seed)
+        flood(seed)

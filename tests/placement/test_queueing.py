@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from covey.coordinator.placement.reservations import GRACE_S
+from covey.coordinator.placement.shares import PATIENCE_S
 
 from .world import G, World, host, jobs
 
@@ -267,6 +268,15 @@ def test_a_heavy_users_reservation_does_not_shut_out_a_light_user():
     assert world.place() == []
     world.now += 60
     world.run(user="bob")
+
+
+def test_a_users_small_tasks_elsewhere_do_not_starve_their_first_job():
+    world = World(host("private", 16, only_user="ann"), host("common", 2))
+    world.submit(user="bob", tasks=ENDLESS)
+    world.submit(user="ann", tasks=ENDLESS)
+    world.place()
+    job = world.submit(2, user="ann", hosts=("common",), priority=1)
+    assert len(churn(world, until=job)) < 2 * PATIENCE_S + 20
 
 
 def test_gangs_of_several_users_all_start_amid_endless_small_tasks():
