@@ -68,6 +68,7 @@ class Absences:
         self.present(node)
         self._roster.drop(node)
         self._dispatcher.node_dropped(node)
+        self.retired.append(node)
 
     def shut_down(self, watchdog: str) -> None:
         if self._roster.cluster.shutdown:

@@ -48,6 +48,7 @@ class Leader:
     def observe(self, standing: Standing) -> None:
         before, self.roster.standing, self.roster.stale = self.roster.standing, standing, True
         nodes = self._table.nodes
+        self.absences.retired += [id for id in standing.voters if id in self.roster.cluster.forgotten]
         if before.leader is None and standing.leader in nodes:
             name = nodes[standing.leader].info.name
             self.turn.note("elected", f"{name} became the coordinator", name)

@@ -5,13 +5,12 @@ import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
 from .jobs.checkpoint import DamagedError
 from .jobs.history import History
-from .jobs.store import Store, connect, noticing_damage
+from .jobs.store import Store, connect
 
 T = TypeVar("T")
 FILE_NAME = "jobs.sqlite"
@@ -25,13 +24,6 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def verify(path: Path) -> None:
-    with closing(connect(path)) as database, noticing_damage():
-        if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise DamagedError(verdict)
-        Store(database, "").load()
 
 
 def install(source: Path | None, path: Path) -> None:

@@ -42,7 +42,6 @@ class Operations:
             raise RefusedError(f"{name} is running; stop it with `coveyd stop` before you forget it")
         else:
             self._absences.forget(id)
-            self._absences.retired.append(id)
 
     def jar(self, caller: local.Caller, request: local.Jar) -> None:
         require_operator(caller, f"{request.action} a jar digest")
