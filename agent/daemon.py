@@ -322,7 +322,8 @@ class Daemon:
         old = self.view
         if self.gossip.must_found:
             await self.gossip.founded()
-        await self.folder.update(view=view)
+        names = self.folder.state.voter_names | {one.id: one.name for one in self._known(view.voters)}
+        await self.folder.update(view=view, voter_names={id: names[id] for id in view.voters if id in names})
         self.gossip.set_view(view)
         if not old or old.term != view.term or not self.uplink.connected:
             leader = self.gossip.member(view.leader)
@@ -334,6 +335,9 @@ class Daemon:
         if view.shutdown and not self._leaving:
             log.warning("a watchdog client has gone, so the cluster shuts down")
             self._stop()
+
+    def _known(self, nodes: Sequence[str]) -> list[Member]:
+        return [member for node in nodes if (member := self.gossip.member(node))]
 
     def session_opened(self) -> None:
         if self.keeper:

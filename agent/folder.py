@@ -40,6 +40,7 @@ class State(msgspec.Struct, frozen=True):
     path: bytes  # where the folder was, so that a copy can find its original
     gossip: Remembered
     view: View | None = None
+    voter_names: dict[str, str] = {}  # by id, to say after a power cut which hosts are missing
 
 
 def encode(state: State) -> bytes:
@@ -212,4 +213,5 @@ class Folder:
 def _essence(state: State) -> object:
     """What is worth a sync. The rest of a View is told again by the next leader."""
     view = state.view
-    return state.path, state.gossip, view and (view.term, view.voters, view.coordinators, view.digests)
+    decided = view and (view.term, view.voters, view.coordinators, view.digests)
+    return state.path, state.gossip, state.voter_names, decided

@@ -19,6 +19,7 @@ class Facts:
     cloud_hash: str = ""
     common_knowledge: bool = False
     view: View | None = None  # the latest, which is current only if `connected`
+    voter_names: Mapping[str, str] = field(default_factory=dict[str, str])  # as last known
     connected: bool = False
     etcd: bool = False
     refusal: str | None = None  # why this node is kept out
@@ -31,7 +32,7 @@ class Facts:
         self._by_id.update((member.id, member) for member in self.members if member.id)
 
     def name_of(self, node: str) -> str:
-        return self._by_id[node].name if node in self._by_id else node
+        return self._by_id[node].name if node in self._by_id else self.voter_names.get(node, node)
 
     def is_up(self, node: str) -> bool:
         return node in self._by_id and self._by_id[node].liveness in ("alive", "suspect")

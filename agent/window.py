@@ -1,5 +1,6 @@
 """What clients and Prometheus see of a running daemon."""
 
+import asyncio
 import os
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from .status import Facts
 
 if TYPE_CHECKING:
     from .daemon import Daemon
+
+_ROWS_PER_STEP = 200  # A long listing must not hold up the heartbeat.
 
 
 class Window:
@@ -31,8 +34,14 @@ class Window:
         if name is not None and (live := [one for one in self._named(name) if one.liveness == "alive"]):
             await gossip.refresh(live[0].id)
         members = gossip.members() if name is None else self._named(name)
-        heartbeats = [gossip.heartbeat(member.id) for member in members]
-        return status.nodes(members, heartbeats, daemon.view, daemon.uplink.connected)
+        rows: list[dict[str, object]] = []
+        for start in range(0, len(members), _ROWS_PER_STEP):
+            if start:
+                await asyncio.sleep(0)
+            some = members[start : start + _ROWS_PER_STEP]
+            heartbeats = [gossip.heartbeat(member.id) for member in some]
+            rows += status.nodes(some, heartbeats, daemon.view, daemon.uplink.connected)
+        return rows
 
     def _named(self, name: str) -> list[Member]:
         members = self._daemon.gossip.members()
@@ -57,6 +66,7 @@ class Window:
             cloud_hash=gossip.cloud_hash,
             common_knowledge=gossip.common_knowledge,
             view=daemon.view,
+            voter_names=daemon.folder.state.voter_names,
             connected=daemon.uplink.connected,
             etcd=daemon.config.ledger is not None,
             refusal=daemon.copy_of or gossip.refusal or daemon.uplink.refusal,

@@ -181,6 +181,6 @@ if __name__ == "__main__":
             function()
         except Exception:
             traceback.print_exc()
-            print(sh("journalctl -t covey -t covey-keeper -t systemd -n 60", None))
+            print(sh("journalctl -t covey -t covey-keeper -t systemd -n 30", None))
             sys.exit(1)
         print("passed", function.__name__, flush=True)

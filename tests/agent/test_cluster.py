@@ -4,9 +4,10 @@ import shutil
 import signal
 import subprocess
 
+import msgspec
 import pytest
 
-from covey.agent import keyfile
+from covey.agent import folder, keyfile
 from covey.protocol.local import Jobs, Show, Wait
 from tests.agent.test_node import start_sleeper, submit
 from tests.cluster import Cluster, wait_until
@@ -56,7 +57,7 @@ def test_a_wrong_key_cluster_name_or_jar_keeps_a_node_out_and_stops_nobody(clust
         "jar": cluster.add("c", ["--jar", cluster.root / "extra"], wait=False),
     }
     for cause, node in strangers.items():
-        has_problem(node, cause)
+        has_problem(node, "refused", cause)
         wait_until(
             lambda node=node, cause=cause: any(
                 row["state"] == "refused" and row["address"].startswith(node.host) and cause in row["reason"]
@@ -83,8 +84,13 @@ def test_a_copy_a_namesake_and_another_clusters_node_are_refused(cluster):
     copy = cluster.define("copy", ["--join", first.address])
     shutil.copytree(second.dir, copy.dir, ignore=shutil.ignore_patterns("*.sock"))
     has_problem(copy.start(), "refused", f"copy of {second.dir}")
-    has_problem(cluster.add("namesake", ["--name", "NODE2"], wait=False), "name")
-    has_problem(foreigner.start(), "cluster")
+    clone = cluster.define("clone", ["--join", first.address])  # as on another host, far from its original
+    clone.dir.mkdir()
+    state = msgspec.structs.replace(folder.read_state(second.dir), path=bytes(clone.dir))
+    (clone.dir / "node").write_bytes(folder.encode(state))
+    has_problem(clone.start(), "this node is refused")
+    has_problem(cluster.add("namesake", ["--name", "NODE2"], wait=False), "this node is refused", "name")
+    has_problem(foreigner.start(), "refused", "cluster")
 
     assert second.covey("run", "--node", "node2", "printenv", "COVEY_NODE").stdout == "node2\n"
     row = first.members()["node2"]

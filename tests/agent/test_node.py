@@ -20,7 +20,7 @@ def node(tmp_path_factory):
         cluster.print_logs()
 
 
-def submit(node, *argv, **options):
+def submit(node, /, *argv, **options):
     job = JobOptions(
         f"{argv}{options}", [word.encode() for word in argv], bytes(node.cluster.root), **options
     )
