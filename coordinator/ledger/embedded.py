@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import shutil
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +17,13 @@ from ...protocol import limits
 from ...protocol.channel import Channel
 from ...protocol.errors import ProtocolError
 from ...protocol.launch import Launch, Peer
+from .files import DATABASE, ETCD_MARK, DamagedError, folder_of, fresh_scratch, may_found, remove_soon
 from .interface import Machine, Standing
 from .log import Joiner
 from .mesh import Mesh, Opening
 from .records import Message, Record, blank, founded, recovery_term
 from .replica import Replica, disk_problem
-from .store import DamagedError, Store
+from .store import Store
 from .transfer import receive_snapshot, send_snapshot
 
 _INLINE_SYNC_S = 0.002
@@ -33,16 +33,11 @@ _openings = msgspec.msgpack.Decoder(Opening)
 _logger = logging.getLogger(__name__)
 
 
-def folder_of(launch: Launch) -> Path:
-    return Path(launch.folder) / "ledger"
-
-
 class EmbeddedLedger:
     def __init__(self, launch: Launch, machine: Machine) -> None:
         self._launch = launch
         self._machine = machine
         self._store = Store(folder_of(launch))
-        self._scratch = folder_of(launch) / "transfers"
         self._disk = ThreadPoolExecutor(1, "ledger")
         self._mesh = Mesh(launch, self._receive, self._disconnected)
         self._tasks = asyncio.TaskGroup()
@@ -200,24 +195,23 @@ class EmbeddedLedger:
 
     async def _open(self) -> Record:
         reported: str | None = None
-        unused = self._machine.checkpoint == 0
         while True:
             try:
-                return await self._loop.run_in_executor(self._disk, self._load, unused)
+                return await self._loop.run_in_executor(self._disk, self._load, self._machine.checkpoint)
             except OSError as error:
                 if reported != (reported := disk_problem(str(error))):
                     self._machine.observe(Standing(problem=reported, disk_failed=True))
                 await asyncio.sleep(_OPEN_RETRY_S)
 
-    def _load(self, unused: bool) -> Record:
+    def _load(self, checkpoint: int) -> Record:
         saved = self._store.load()
         if saved is None:
             identity = secrets.randbits(63)
-            founding = self._launch.founding and unused and not self._store.started
+            founding = may_found(self._launch, checkpoint)
             saved = founded(self._launch.node, identity) if founding else blank(identity)
             self._store.write(saved)
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        (folder_of(self._launch) / ETCD_MARK).unlink(missing_ok=True)  # the machine no longer follows etcd
+        self._scratch = fresh_scratch(self._launch)
         return saved
 
     def _suits_the_loop(self, replica: Replica, record: Record) -> bool:
@@ -274,7 +268,7 @@ class EmbeddedLedger:
         except (OSError, ProtocolError) as error:
             _logger.info("could not send a snapshot to %s: %r", node, error)
         finally:
-            self._remove(path)
+            remove_soon(path)
         del self._copies[node]
         replica.copied(term, node, installed, time.monotonic())
         self._schedule()
@@ -284,12 +278,12 @@ class EmbeddedLedger:
         try:
             offer = await receive_snapshot(channel, path)
         except BaseException:
-            self._remove(path)
+            remove_soon(path)
             raise
         if self._replica and self._replica.begin_import(offer):
             channel.send(await asyncio.shield(self._tasks.create_task(self._import(self._replica, path))))
         else:
-            self._remove(path)
+            remove_soon(path)
             channel.send(False)
 
     async def _import(self, replica: Replica, path: Path | None) -> bool:
@@ -300,25 +294,21 @@ class EmbeddedLedger:
         except OSError as error:
             _logger.warning("could not install a snapshot: %s", error)
             if path:
-                self._remove(path)
+                remove_soon(path)
         replica.imported(succeeded)
         self._schedule()
         return succeeded
 
-    def _remove(self, path: Path) -> None:
-        def remove() -> None:
-            with suppress(OSError):  # the next start clears what is left
-                path.unlink()
 
-        self._loop.run_in_executor(None, remove)
+def _stored(launch: Launch) -> Record | None:
+    if (folder_of(launch) / DATABASE).exists():
+        with closing(Store(folder_of(launch))) as store, suppress(DamagedError):
+            return store.read()
+    return None
 
 
 def unapplied(launch: Launch, checkpoint: int) -> list[tuple[int, bytes]]:
-    with closing(Store(folder_of(launch))) as store:
-        try:
-            saved = store.read()
-        except DamagedError:
-            return []
+    saved = _stored(launch)
     if saved is None or checkpoint < saved.base.index:
         return []
     joiner = Joiner()
@@ -326,9 +316,14 @@ def unapplied(launch: Launch, checkpoint: int) -> list[tuple[int, bytes]]:
     return [(index, data) for index, entry in entries if (data := joiner.feed(entry)) is not None]
 
 
+def last_term(launch: Launch) -> int:
+    return saved.promise.term if (saved := _stored(launch)) else 0
+
+
 def recover(launch: Launch, checkpoint: int, now: float, above_term: int) -> int:
+    term = recovery_term(now, above_term)
     with closing(Store(folder_of(launch))) as store:
-        saved = store.load()
-        term = recovery_term(now, max(above_term, saved.promise.term if saved else 0))
+        store.load()
         store.write(founded(launch.node, secrets.randbits(63), checkpoint, term))
+    (folder_of(launch) / ETCD_MARK).unlink(missing_ok=True)
     return term

@@ -1,12 +1,14 @@
 """The entries since the last compaction, in memory, and how much of them is on disk."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import cast
 
 import msgspec
 
 from .records import Base, Entry, Kind, Promise, Record, Voters
 
-_ENTRY_OVERHEAD_BYTES = 256  # so that a bound on bytes also bounds the number of tiny entries
+ENTRY_OVERHEAD_BYTES = 256  # so that a bound on bytes also bounds the number of tiny entries
 _decode_voters = msgspec.msgpack.Decoder(Voters).decode
 
 
@@ -71,7 +73,7 @@ class Log:
 
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)
-        self._sizes.append(self._sizes[-1] + len(entry.data) + _ENTRY_OVERHEAD_BYTES)
+        self._sizes.append(self._sizes[-1] + len(entry.data) + ENTRY_OVERHEAD_BYTES)
         self.last += 1
         if entry.kind is Kind.VOTERS:
             self._changes.append((self.last, _decode_voters(entry.data)))
@@ -100,6 +102,14 @@ class Log:
 
     def finish_saving(self) -> None:
         self.durable = self._saving
+
+
+def split(entry: bytes, size: int) -> Iterator[tuple[Kind, bytes]]:
+    last = max(len(entry) - 1, 0) // size * size
+    for start in range(0, last, size):
+        # A view encodes as bytes do. Copying a huge entry would stall the loop.
+        yield Kind.FRAGMENT, cast(bytes, memoryview(entry)[start : start + size])
+    yield Kind.WHOLE, entry[last:]
 
 
 class Joiner:

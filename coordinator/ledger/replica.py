@@ -6,12 +6,11 @@ A shell reports events, and after each batch of them calls `advance` and does wh
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import cast
 
 from .interface import Machine, Standing
-from .log import Joiner
+from .log import Joiner, split
 from .raft import Raft
-from .records import Base, Kind, Message, Record, epoch_of
+from .records import Base, Message, Record, epoch_of
 from .replication import MESSAGE_BYTES, Replication
 from .voters import Policy
 
@@ -103,14 +102,10 @@ class Replica:
     def append(self, entry: bytes, now: float) -> None:
         if self._leading is None or self._leading is not self.raft.leading:
             return  # deposed; `advance` tells the machine
-        size = self._fragment_bytes
-        last = max(len(entry) - 1, 0) // size * size
-        if last:
+        if len(entry) > self._fragment_bytes:
             self.raft.timing.note_stall(len(entry) / _MACHINE_BYTES_PER_S, now)
-        for start in range(0, last, size):
-            # Copying would stall the loop before the followers have been told to be patient.
-            self.raft.propose(Kind.FRAGMENT, cast(bytes, memoryview(entry)[start : start + size]))
-        self.raft.propose(Kind.WHOLE, entry[last:])
+        for kind, data in split(entry, self._fragment_bytes):
+            self.raft.propose(kind, data)
 
     def compact(self, index: int, now: float) -> None:
         if self._importing:
@@ -160,7 +155,9 @@ class Replica:
         self.raft.paused = False
         if succeeded and offer and identity == self.raft.promise.identity:
             self.raft.restore(offer.base)
-        self._resume()
+        # An import that failed has either taken effect, or left the machine with all that it had applied.
+        if succeeded or not self._compacted_to <= self._machine.checkpoint <= self._applied:
+            self._resume()
 
     # Output
 

@@ -8,8 +8,6 @@ last record that was synced. It is also the evidence that this ledger has been s
 import logging
 import os
 import sqlite3
-import struct
-import zlib
 from collections import deque
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -17,14 +15,9 @@ from pathlib import Path
 
 import msgspec
 
-from ...protocol.errors import RefusedError
+from .files import DATABASE, EMBEDDED_MARK, DamagedError, Mark, stamped, sync_path, unstamped
 from .records import Entry, Record
 
-VERSION = 1
-_DATABASE = "log.db"
-_MARK = "mark"
-_STAMP = struct.Struct(">BQ")  # format version, record number
-_CHECKSUM_BYTES = 4
 _SETUP = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
@@ -44,23 +37,15 @@ _decode = msgspec.msgpack.Decoder(Record).decode
 _logger = logging.getLogger(__name__)
 
 
-class DamagedError(Exception):
-    """The files no longer hold what was written."""
-
-
 class Store:
     """Blocking, and for one thread at a time. A disk that fails raises OSError."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._database: sqlite3.Connection | None = None
-        self._mark: int | None = None
+        self._mark = Mark(folder / EMBEDDED_MARK)
         self._number: int = 0
         self._rows: deque[int] = deque()  # the last index of each stored record, oldest first
-
-    @property
-    def started(self) -> bool:
-        return (self._folder / _MARK).exists()
 
     def load(self) -> Record | None:
         """Open the ledger and give all of it, or None if it is empty. A damaged one is set aside."""
@@ -76,9 +61,9 @@ class Store:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._number = 0
         self._rows.clear()
-        with _translated(self._folder / _DATABASE):
+        with _translated(self._folder / DATABASE):
             self._database = sqlite3.connect(
-                self._folder / _DATABASE, isolation_level=None, check_same_thread=False, timeout=0
+                self._folder / DATABASE, isolation_level=None, check_same_thread=False, timeout=0
             )
             self._database.executescript(_SETUP)
             if (verdict := self._database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -90,13 +75,13 @@ class Store:
                 saved = merge(saved, record := _open_record(number, body))
                 self._number = number
                 self._rows.append(record.last)
-        if self._number < self._read_mark():
+        if (mark := self._mark.read()) and self._number < mark[0]:
             raise DamagedError(f"the records after {self._number} are missing")
         if saved is None:
             return None
         if saved.first != saved.base.index + 1:
             raise DamagedError(f"the entries before {saved.first} are missing")
-        self._write_mark()
+        self._mark.write(self._number)
         return saved
 
     def is_light(self, record: Record) -> bool:
@@ -108,8 +93,8 @@ class Store:
         if (database := self._database) is None:
             raise RuntimeError("the store is not open")
         number, obsolete = self._number + 1, self._obsolete(record)
-        row = (number, _stamped(number, _encode(record)))
-        with _translated(self._folder / _DATABASE):
+        row = (number, stamped(number, _encode(record)))
+        with _translated(self._folder / DATABASE):
             if obsolete:
                 with database:
                     database.execute("BEGIN")
@@ -122,14 +107,13 @@ class Store:
         for _ in range(obsolete):
             self._rows.popleft()
         self._rows.append(record.last)
-        self._write_mark()
+        self._mark.write(self._number)
 
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
-        if self._mark is not None:
-            os.close(self._mark)
-        self._database = self._mark = None
+        self._database = None
+        self._mark.close()
 
     def _obsolete(self, record: Record) -> int:
         """How many of the oldest records hold nothing that is needed after this one."""
@@ -138,38 +122,18 @@ class Store:
             return len(self._rows)
         return next((count for count, last in enumerate(self._rows) if last > base), len(self._rows))
 
-    def _read_mark(self) -> int:
-        # The mark is not synced, so after a power cut it may be old or torn.
-        with suppress(FileNotFoundError, DamagedError):
-            return _unstamped((self._folder / _MARK).read_bytes())[0]
-        return 0
-
-    def _write_mark(self) -> None:
-        if self._mark is not None:
-            os.pwrite(self._mark, _stamped(self._number, b""), 0)
-            return
-        mark = os.open(self._folder / _MARK, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.pwrite(mark, _stamped(self._number, b""), 0)
-            for path in (self._folder / _MARK, self._folder, self._folder.parent):
-                sync_path(path)
-        except OSError:
-            os.close(mark)
-            raise
-        self._mark = mark
-
     def _set_aside(self) -> None:
         """Keep the latest damaged ledger for a post-mortem."""
         self.close()
-        (self._folder / _MARK).touch(0o600)
+        (self._folder / EMBEDDED_MARK).touch(0o600)
         for suffix in ("", "-wal"):
             aside = self._folder / f"damaged.db{suffix}"
             aside.unlink(missing_ok=True)
             with suppress(FileNotFoundError):
-                (self._folder / f"{_DATABASE}{suffix}").rename(aside)
+                (self._folder / f"{DATABASE}{suffix}").rename(aside)
         sync_path(self._folder)
         self._number = 0
-        self._write_mark()
+        self._mark.write(self._number)
 
 
 def merge(saved: Record | None, record: Record) -> Record:
@@ -184,35 +148,8 @@ def merge(saved: Record | None, record: Record) -> Record:
     return Record(record.promise, record.base, first + compacted, entries)
 
 
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _stamped(number: int, payload: bytes) -> bytes:
-    body = _STAMP.pack(VERSION, number) + payload
-    return body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES)
-
-
-def _unstamped(stored: object) -> tuple[int, memoryview]:
-    if not isinstance(stored, bytes) or len(stored) < _STAMP.size + _CHECKSUM_BYTES:
-        raise DamagedError("a record is cut short")
-    body = memoryview(stored)[:-_CHECKSUM_BYTES]
-    if zlib.crc32(body) != int.from_bytes(stored[-_CHECKSUM_BYTES:]):
-        raise DamagedError("a record fails its checksum")
-    version, number = _STAMP.unpack_from(body)
-    if version != VERSION:
-        raise RefusedError(
-            f"the ledger has format {version} and this covey reads {VERSION}; run the covey that wrote it"
-        )
-    return number, body[_STAMP.size :]
-
-
 def _open_record(number: int, stored: object) -> Record:
-    stamp, payload = _unstamped(stored)
+    stamp, payload = unstamped(stored)
     if stamp != number:
         raise DamagedError(f"record {stamp} stands in the place of {number}")
     return _decode(payload)

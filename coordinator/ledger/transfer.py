@@ -9,6 +9,7 @@ import msgspec
 
 from ...protocol.channel import Channel
 from ...protocol.errors import ProtocolError
+from .files import private
 from .replica import Offer
 
 _CHUNK_BYTES = 512 << 10
@@ -47,7 +48,7 @@ async def receive_snapshot(channel: Channel, path: Path) -> Offer:
     async with asyncio.timeout(_CHUNK_S):
         offer = await channel.receive(_offers, _CHUNK_BYTES)
     checksum = count = 0
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, "xb", opener=private) as file:
 
         def store(data: bytes, sync: bool) -> None:
             file.write(data)

@@ -29,10 +29,11 @@ def wanted(nodes: int) -> int:
 class Policy:
     """Lives as long as one leadership."""
 
-    def __init__(self, leader: str) -> None:
+    def __init__(self, leader: str, needs_majority: bool = True) -> None:
         self.learners: tuple[str, ...] = ()
         self.problem: str | None = None
         self._leader = leader
+        self._needs_majority = needs_majority  # with etcd, voters are only candidates for leader
         self._candidates: dict[str, None] = {}
         self._retired: set[str] = set()
         self._failed: list[str] = []  # learners that got stuck, oldest first; they are tried last
@@ -70,20 +71,26 @@ class Policy:
         ]
         # A seat is emptied before it is filled, so that the newcomer is never needed for a majority.
         for voter in voters:
-            if voter.node in self._retired and _can_commit(rest := _without(voters, voter), health):
+            if voter.node in self._retired and (rest := self._without(voters, voter, health)):
                 return rest
         if ready and len(voters) % 2 == 0:
             return self._promote(voters, ready[0])
         for voter in voters:
             state = health[voter.node]
             reborn = state.level and state.identity != voter.identity
-            if (reborn or (state.stuck and ready)) and _can_commit(rest := _without(voters, voter), health):
+            if (reborn or (state.stuck and ready)) and (rest := self._without(voters, voter, health)):
                 if reborn:
                     self.learners = (voter.node, *self.learners)
                 return rest
         if vacancies and len(ready) >= 2:
             return self._promote(voters, ready[0])
         return voters
+
+    def _without(self, voters: Voters, leaver: Voter, health: Mapping[str, Health]) -> Voters | None:
+        """The others, if they could commit the change."""
+        rest = tuple(voter for voter in voters if voter != leaver)
+        level = sum(health[v.node].level and health[v.node].identity == v.identity for v in rest)
+        return rest if 2 * level > len(rest) or not self._needs_majority else None
 
     def _promote(self, voters: Voters, learner: Voter) -> Voters:
         self.learners = tuple(node for node in self.learners if node != learner.node)
@@ -103,12 +110,3 @@ class Policy:
             (node for node in self._failed if node in self._candidates),
         )
         self.learners = tuple(islice(chain(kept, (node for node in others if node not in taken)), count))
-
-
-def _without(voters: Voters, leaver: Voter) -> Voters:
-    return tuple(voter for voter in voters if voter != leaver)
-
-
-def _can_commit(voters: Voters, health: Mapping[str, Health]) -> bool:
-    level = sum(health[v.node].level and health[v.node].identity == v.identity for v in voters)
-    return 2 * level > len(voters)

@@ -1,14 +1,26 @@
 import pytest
 
-from covey.coordinator.ledger import replication, voters
+from covey.coordinator.ledger import replica, replication, voters
 
+from .etcd import Etcd
 from .rig import Rig
+
+
+@pytest.fixture(autouse=True)
+def brief_grace(monkeypatch):
+    monkeypatch.setattr(replica, "_BLANK_GRACE_S", 0.2)
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     for module in (replication, voters):
         monkeypatch.setattr(module, "REPLACE_AFTER_S", 0.8)
+
+
+@pytest.fixture(scope="module")
+def shared_etcd(tmp_path_factory):
+    with Etcd(tmp_path_factory.mktemp("etcd")) as etcd:
+        yield etcd
 
 
 @pytest.fixture
@@ -18,8 +30,8 @@ async def embedded(tmp_path):
     await rig.close()
 
 
-@pytest.fixture(params=["embedded"])
+@pytest.fixture(params=["embedded", pytest.param("etcd", marks=pytest.mark.peer)])
 async def rig(tmp_path, request):
-    rig = Rig(tmp_path)
+    rig = Rig(tmp_path, request.getfixturevalue("shared_etcd").settings if request.param == "etcd" else None)
     yield rig
     await rig.close()

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import secrets
 import shutil
+import time
 
 import msgspec
 
-from covey.coordinator.ledger.engines import open_ledger
+from covey.coordinator.ledger.engines import open_ledger, recover, unapplied
 from covey.coordinator.ledger.interface import Standing
 from covey.coordinator.ledger.records import Voter
 from covey.protocol.cluster import Greeting
@@ -89,11 +90,12 @@ class Node:
         self.machine = ListMachine(name)
         self.task = None
         self.founding = None
+        self.told = None
 
     @property
     def launch(self):
-        cluster, etcd = self.rig.cluster_id, self.rig.etcd
-        return Launch(str(self.folder), KEY, cluster, cluster, self.name, "127.0.0.1", 0, self.founding, etcd)
+        name, cluster_id, etcd = self.rig.cluster, self.rig.cluster_id, self.rig.etcd
+        return Launch(str(self.folder), KEY, name, cluster_id, self.name, "127.0.0.1", 0, self.founding, etcd)
 
     async def start(self):
         self.machine = ListMachine(self.name, self.machine.saved)
@@ -135,7 +137,7 @@ class Rig:
     def __init__(self, folder, etcd=None):
         self.folder = folder
         self.etcd = etcd
-        self.cluster_id = secrets.token_hex(8)
+        self.cluster = self.cluster_id = secrets.token_hex(8)
         self.nodes = []
 
     @property
@@ -151,8 +153,10 @@ class Rig:
             for node in self.running:
                 if node.task.done():
                     node.task.result()
-                if node.machine.term is not None:
-                    node.ledger.set_candidates([other.name for other in self.running])
+                candidates = [other.name for other in self.running]
+                if node.machine.term is not None and node.told != (node.machine.term, candidates):
+                    node.told = (node.machine.term, candidates)
+                    node.ledger.set_candidates(candidates)
             return condition()
 
         return await until(check, what)
@@ -187,7 +191,7 @@ class Rig:
 
     def forget_cluster(self):
         if self.etcd:
-            self.cluster_id = secrets.token_hex(8)
+            self.cluster = secrets.token_hex(8)
 
     async def leader(self):
         return await self.until(lambda: next((n for n in self.running if n.machine.term), None), "a leader")
@@ -205,6 +209,20 @@ class Rig:
 
     async def agree(self, entries):
         await self.until(lambda: all(n.machine.entries == entries for n in self.running), "agreement")
+
+    async def problem(self, words):
+        def reported():
+            return all(words in (n.machine.standing.problem or "") for n in self.running)
+
+        await self.until(reported, words)
+        assert not any(node.machine.term for node in self.running)
+
+    async def recover(self, node):
+        """What `coveyd recover` does, on a stopped node."""
+        machine, state = node.machine, self.folder / "exported"
+        machine.saved += await asyncio.to_thread(unapplied, node.launch, machine.checkpoint)
+        await machine.export_snapshot(state)
+        return await asyncio.to_thread(recover, node.launch, machine.checkpoint, state, time.time())
 
     async def close(self):
         for node in self.running:

@@ -7,13 +7,7 @@ import subprocess
 import msgspec
 import pytest
 
-from covey.coordinator.ledger import replica
 from covey.coordinator.ledger.store import Store
-
-
-@pytest.fixture(autouse=True)
-def brief(monkeypatch):
-    monkeypatch.setattr(replica, "_BLANK_GRACE_S", 0.2)
 
 
 def follower_of(rig, leader):

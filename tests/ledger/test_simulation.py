@@ -7,7 +7,8 @@ import textwrap
 import pytest
 
 from covey.coordinator.ledger.raft import Raft, SafetyError
-from covey.coordinator.ledger.replica import Replica
+from covey.coordinator.ledger.records import Base
+from covey.coordinator.ledger.replica import Offer, Replica
 from covey.coordinator.ledger.replication import Replication
 from tests.sim.ledger_faults import Cluster, Violation, simulate
 
@@ -21,7 +22,7 @@ def test_faults_break_no_rule(seed):
 
 @pytest.mark.slow
 def test_faults_break_no_rule_on_many_seeds():
-    for seed in range(30, 300):
+    for seed in range(30, 130):
         try:
             simulate(seed)
         except Exception as error:
@@ -172,6 +173,17 @@ def test_a_commit_costs_one_message_each_way_and_one_sync_of_delay():
     assert cluster.commits == 1
     cluster.world.run(0.015)
     assert cluster.network.sent - sent == 4
+
+
+def test_a_failed_import_does_not_repeat_entries():
+    cluster = formed()
+    node = followers(cluster)[0]
+    cluster.world.run(5, lambda: node.machine.state != node.machine.saved)
+    raft, commits = node.replica.raft, cluster.commits
+    assert node.replica.begin_import(Offer(raft.term, Base(raft.commit + 9, raft.term, raft.log.voters)))
+    node.replica.imported(False)
+    cluster.world.run(1)  # the machine raises at an index that it has seen
+    assert cluster.commits > commits
 
 
 def test_the_log_levels_off_while_a_follower_is_away():

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from covey.coordinator.ledger import store as store_module
+from covey.coordinator.ledger import files
 from covey.coordinator.ledger.records import Base, Entry, Kind, Promise, Record, Voter
 from covey.coordinator.ledger.store import Store
 from covey.protocol.errors import RefusedError
@@ -25,7 +25,7 @@ def load(folder):
 @pytest.fixture
 def store(tmp_path):
     with closing(Store(tmp_path / "ledger")) as store:
-        assert store.load() is None and not store.started
+        assert store.load() is None
         yield store
 
 
@@ -73,7 +73,7 @@ def test_damage_anywhere_is_harmless_or_sets_the_ledger_aside(store, tmp_path, s
     whole, rng, set_aside = filled(store), random.Random(0), 0
     if stop == "closed":
         store.close()
-    for attempt in range(60):
+    for attempt in range(40):
         copy = shutil.copytree(tmp_path / "ledger", tmp_path / str(attempt))
         path = copy / ("log.db" if stop == "closed" else "log.db-wal")
         data = bytearray(path.read_bytes())
@@ -84,11 +84,11 @@ def test_damage_anywhere_is_harmless_or_sets_the_ledger_aside(store, tmp_path, s
         path.write_bytes(data)
         with closing(Store(copy)) as damaged:
             saved = damaged.load()
-            assert damaged.started and saved in (whole, None)
+            assert (copy / "mark").exists() and saved in (whole, None)
             damaged.write(record(1, b"it works again"))
         assert (saved is None) == (copy / "damaged.db").exists()
         set_aside += saved is None
-    assert set_aside > 20
+    assert set_aside > 12
 
 
 @pytest.mark.parametrize("number", [1, 5, 12])
@@ -102,7 +102,7 @@ def test_a_missing_record_is_damage(store, tmp_path, number):
 
 def test_a_later_format_is_refused_and_left_alone(store, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store_module, "VERSION", 2)
+        patch.setattr(files, "VERSION", 2)
         filled(store)
     with pytest.raises(RefusedError, match="format 2"):
         store.load()

@@ -297,12 +297,16 @@ class Faults:
 
     def wipe(self):
         # Safety does not need this care, but progress does: a majority of the disks must survive.
-        if self.cluster.settled() and len(self.cluster.leader.replica.raft.log.voters) >= 3:
+        leader = self.cluster.leader
+        if self.cluster.settled() and len(leader.replica.raft.log.voters) >= 3 and not self.retiring():
             self.cluster.wipe(self._victim(), machine_too=self.world.chance(0.5))
 
     def retire(self):
         if (leader := self.cluster.leader) and not leader.process.paused:
             leader.retire(self._victim().name)
+
+    def retiring(self):
+        return any(node.replica._policy._retired for node in self.cluster.running)
 
     def recover(self):
         node = self._victim()

@@ -1,0 +1,1 @@
+"""The ledger in an etcd cluster."""
