@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import select
 import time
 
@@ -15,7 +16,6 @@ from .wire import LONGEST_WAIT_S, Lines, Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import os
     from collections.abc import Callable, Generator, Iterable
     from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
@@ -77,7 +77,7 @@ def _listing(operation: Callable[_P, Listing[_T]]) -> Callable[Concatenate[Clust
 
 
 class Cluster:
-    """A connection to the local node, and so to its cluster. Threads may share one.
+    """A connection to the local node, and so to its cluster. Threads and forked processes may share one.
 
     `folder` names the node, as `COVEY_DIR` does. `environment` replaces `os.environ` in submissions:
     KEY=VALUE entries, each ended by NUL.
@@ -88,6 +88,7 @@ class Cluster:
     ) -> None:
         self.daemon = Daemon(folder)
         self._environment = environment
+        self._process = os.getpid()
         self._idle = [first := Wire(self.daemon)]
         if first.error and not isinstance(first.error, DisconnectedError):
             raise first.error
@@ -103,6 +104,9 @@ class Cluster:
             self._idle.pop().close()
 
     def _borrow(self) -> BlockingLines:
+        if self._process != os.getpid():  # After a fork, parent and child would read each other's answers.
+            self._process = os.getpid()
+            self.close()
         lines = BlockingLines(self.daemon)
         try:  # noqa: SIM105 (contextlib is slow to import)
             lines.wires[AGENT] = self._idle.pop()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FOREVER = float("inf")
 _LOCAL_PATIENCE_S = 15.0  # for what the agent answers by itself
+_BATCH_ENVIRONMENT_BYTES = 16 << 20  # each job goes to the leader with a copy of the environment
 _TIMEOUT_GRACE_S = 2.0  # the leader keeps a wait's time; the client steps in only when none answers
 
 
@@ -76,9 +77,11 @@ def submit_many(
         job = {**shared, "token": f"{token}/{number}", "argv": submission.encode_command(command)}
         jobs.append({**job, **submission.encode_options(own)} if own else job)
     ids: list[int] = []
-    for at in range(0, len(jobs), limits.JOBS_PER_REQUEST):
+    environment = submission.environment() if environment is None else environment
+    batch = max(1, min(limits.JOBS_PER_REQUEST, _BATCH_ENVIRONMENT_BYTES // (len(environment) + 1)))
+    for at in range(0, len(jobs), batch):
         try:
-            ids += yield from _enqueue(jobs[at : at + limits.JOBS_PER_REQUEST], token, environment)
+            ids += yield from _enqueue(jobs[at : at + batch], token, environment)
         except CoveyError as error:
             if ids:
                 error.add_note(f"The first {at} jobs were stored. token={token!r} submits only the others.")
@@ -87,7 +90,11 @@ def submit_many(
 
 
 def _command_and_options(entry: Any) -> tuple[Command, JobKeywords]:
-    return entry if len(entry) == 2 and isinstance(entry[1], dict) else (entry, {})
+    match entry:
+        case (_, {}):
+            return entry[0], entry[1]  # pyright: ignore[reportUnknownVariableType]
+        case _:
+            return entry, {}
 
 
 # Waiting

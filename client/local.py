@@ -249,6 +249,8 @@ class LocalCluster:
             for name in names:
                 with Cluster(self.folder / name) as cluster:
                     status = cluster.status()
+                    if (own := cluster.nodes(name)) and all(node.state == "refused" for node in own):
+                        raise RefusedError(f"{name} is refused: {own[0].reason}. `covey down` starts afresh")
                     if not status.ready or len(status.voters) < voters or not status.common_knowledge:
                         return "; ".join(status.problems) or f"{name} has not seen all the voters yet"
                     if name == names[-1]:
@@ -256,7 +258,7 @@ class LocalCluster:
                         joined = {node["name"] for node in cluster.drive(steps.ask({"op": "usage"}, 2.0))}
                         if missing := [each for each in names if each not in alive & joined]:
                             return f"{missing[0]} has not joined"
-        except CoveyError as error:
+        except UnavailableError as error:
             return str(error)
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import time
 
 import msgpack
@@ -32,6 +33,12 @@ def encode(message: Message) -> bytes:
         raise UsageError(f"a value has the wrong type: {error}") from None
 
 
+def _allow_more_files() -> None:
+    """Following a job takes a socket for each of its nodes, and the usual soft limit is only 1,024."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
 class Wire:
     """One connection. With `node`, it leads on to that node's keeper. Once broken, it stays so."""
 
@@ -46,6 +53,7 @@ class Wire:
         except CoveyError as error:
             self._socket, self.error = None, error
         except OSError as error:
+            _allow_more_files()
             self._socket, self.error = None, DisconnectedError(f"cannot open a socket: {error.strerror}")
         if self._socket is None:
             self.error = self.error or DisconnectedError("this node's daemon has too many callers")

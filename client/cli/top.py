@@ -45,6 +45,7 @@ class Picture:
     """The latest that is known. The agent's part and the coordinator's part arrive separately."""
 
     def __init__(self) -> None:
+        self.hint = ""
         self.status: Status | None = None
         self.nodes: list[Node] = []
         self.usage: dict[str, NodeUsage] = {}
@@ -68,8 +69,10 @@ class Picture:
         room = max(2, rows - len(lines) - 4)
         node_room = min(len(nodes), max(room // 2, room - len(jobs)))
         now = time.time()
+        shown = jobs[: max(len(self.unfinished), room - node_room)]  # ended ones only fill spare rows
+        job_rows = [job_row(job, now) for job in shown]
         lines += ["", *_fitted(_NODE_HEADINGS, list(map(self._node_row, nodes)), node_room, coloured)]
-        lines += ["", *_fitted(JOB_HEADINGS, [job_row(job, now) for job in jobs], room - node_room, coloured)]
+        lines += ["", *_fitted(JOB_HEADINGS, job_rows, room - node_room, coloured)]
         return lines[:rows]
 
     def _head(self, coloured: bool) -> list[str]:
@@ -86,7 +89,7 @@ class Picture:
                 f"{paint(status.health, COLOURS[status.health], coloured)}  "
                 f"coordinator {printable(status.coordinator or 'none')}  "
                 f"{alive}/{len(self.nodes)} nodes alive  "
-                + paint(time.strftime("%H:%M:%S  q quits"), DIM, coloured),
+                + paint(time.strftime("%H:%M:%S") + self.hint, DIM, coloured),
                 f"unfinished jobs: {len(self.unfinished)}{many}  their tasks: {counts_text(tasks) or 'none'}",
             ]
             problems += status.problems
@@ -178,6 +181,7 @@ def top(arguments: Arguments) -> None:
         raise UsageError("--interval must be from 0.1s to 1h")
     cluster, picture = connect(), Picture()
     if is_terminal(sys.stdout):
+        picture.hint = "  q quits"
         _live(cluster, picture, interval)
     else:
         picture.read_agent(cluster)

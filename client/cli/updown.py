@@ -6,6 +6,7 @@ import subprocess
 
 from ...protocol.units import parse_count
 from .. import local
+from ..blocking import Cluster
 from ..discovery import local_folder
 from .console import say
 from .parsing import Arguments, Option, command
@@ -75,6 +76,9 @@ def up(arguments: Arguments) -> int:
     say(f"a local cluster is {'up' if started else 'already up'}: {listed}; `covey down` stops it")
     if started and (sharing := cluster.sharing()):
         say(sharing)
+    with Cluster(cluster.folder / names[0]) as connected:
+        for problem in connected.status().problems:
+            say(problem)
     if chosen := os.environ.get("COVEY_DIR"):
         say(f"COVEY_DIR is set, so commands still go to {chosen}; unset it to use the local cluster")
     return 0

@@ -155,6 +155,17 @@ def test_threads_share_a_cluster(client):
         assert list(pool.map(echo, range(16))) == list(range(16))
 
 
+def test_a_forked_process_does_not_use_its_parents_connection(client):
+    held = client.submit(["true"], hold=True)
+    if (child := os.fork()) == 0:
+        try:
+            client._borrow().send("", {"op": "status"})  # asks, and dies before the answer
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert held.show().state == "held"
+
+
 def test_operations_on_the_cluster(client, node, tmp_path, monkeypatch):
     assert [usage.name for usage in client.usage()] == [each.name for each in client.nodes()]
     events = client.events(follow=True, after=list(client.events(last=1))[-1].number)

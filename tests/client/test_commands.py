@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 
@@ -46,6 +47,13 @@ def test_run_exit_codes(node, words, code, message):
 def test_run_labels_each_nodes_output_and_gives_them_no_input(node):
     done = node.covey("run", "--each-node", "--label", "sh", "-c", "cat; printf hi", input="unread")
     assert sorted(done.stdout.splitlines()) == ["node1: hi", "node2: hi", "node3: hi"]
+
+
+def test_run_opens_more_streams_than_the_soft_limit_allows(node):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (5, 100))
+
+    assert node.covey("run", "--each-node", "echo", preexec_fn=limit).stdout == "\n" * 3
 
 
 def test_run_does_not_wait_for_input_that_the_task_ignores(node):
