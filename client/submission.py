@@ -25,6 +25,11 @@ def _bytes(word: Any) -> bytes:
     return str(word).encode() if isinstance(word, int | float) else os.fsencode(word)
 
 
+def _name(name: str) -> str:
+    """A name is for reading, so bytes that are not text are spelt out."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def _seconds(duration: Any) -> Any:
     return duration.total_seconds() if hasattr(duration, "total_seconds") else duration
 
@@ -92,7 +97,8 @@ def _each(values: Any) -> list[bytes]:
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     name: conversion
     for conversion, names in (
-        (_same, "name token nodes limit cpus memory gpus binding cpu_level retries rerun_lost priority"),
+        (_name, "name"),
+        (_same, "token nodes limit cpus memory gpus binding cpu_level retries rerun_lost priority"),
         (_same, "umask script_at input window"),
         (bool, "each_node unpinned hold clean_env queue_anyway append attached"),
         (int, "warn_signal"),

@@ -31,9 +31,10 @@ function __covey_words
     set -l before (commandline -opc)
     set -e before[1]
     set -l current (commandline -ct)
-    covey completion words $before "$current" 2>/dev/null
+    set -l found (covey completion words $before "$current" 2>/dev/null)
+    if set -q found[1]; string join \\n -- $found; else; __fish_complete_path "$current"; end
 end
-complete -c covey -a '(__covey_words)'
+complete -c covey -f -a '(__covey_words)'
 """,
 }
 

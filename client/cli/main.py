@@ -6,6 +6,7 @@ import next to nothing. tests/client/test_startup.py holds the list.
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 
@@ -101,6 +102,8 @@ def guarded(action: Callable[[], int], failure: int = 1) -> int:
         return 2 if isinstance(error, UsageError) else 124 if isinstance(error, TimedOutError) else failure
     except OSError as error:
         name = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        if not name and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            name = "cannot write the output: "
         say(f"{name}{error.strerror or error}")
         return failure
 

@@ -90,7 +90,9 @@ class Picture:
                 f"coordinator {printable(status.coordinator or 'none')}  "
                 f"{alive}/{len(self.nodes)} nodes alive  "
                 + paint(time.strftime("%H:%M:%S") + self.hint, DIM, coloured),
-                f"unfinished jobs: {len(self.unfinished)}{many}  their tasks: {counts_text(tasks) or 'none'}",
+                f"unfinished jobs: {len(self.unfinished)}{many}  their tasks: {counts_text(tasks) or 'none'}"
+                if status.coordinator and self.usage
+                else "no news from a coordinator, so reservations and jobs are missing or out of date",
             ]
             problems += status.problems
         return lines + [paint(printable(each), RED, coloured) for each in problems[:_PROBLEMS_SHOWN]]

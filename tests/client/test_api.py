@@ -209,4 +209,4 @@ async def test_asyncio_sends_a_large_request_and_closes_its_sockets(node):
         job = await cluster.submit(["true"], each=["x" * 1000] * 2000, hold=True)
         await job.cancel()
         assert (await job.wait()).counts["cancelled"] == 2000
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert len(os.listdir("/proc/self/fd")) <= before

@@ -13,10 +13,11 @@ from covey.client.cli.job_options import JOB_OPTIONS, job_keywords, list_lines
 from covey.client.cli.jobs import grouped_reasons
 from covey.client.cli.parsing import job_and_task, parse
 from covey.client.cli.printing import print_output
+from covey.client.cli.top import Picture
 from covey.client.cli.wait import Progress
 from covey.client.keywords import JobKeywords
 from covey.client.local import divide
-from covey.client.records import Output
+from covey.client.records import Output, Status
 from covey.client.submission import _CONVERSIONS, encode_options
 from covey.client.text import printable
 from covey.protocol.errors import UsageError
@@ -91,6 +92,7 @@ def test_options_agree_everywhere():
         ({"array": {7, 2, 1}}, {"array": "1-2,7-7"}),
         ({"prefer": {"a": 10}, "node": "b"}, {"prefer": ["a=10"], "node": ["b"]}),
         ({"env": {"A": 1, "B": "\udcff"}, "name": None}, {"env": [b"A=1", b"B=\xff"]}),
+        ({"name": "é\udcff"}, {"name": "é\\xff"}),
         ({"each": ["a", b"b", 3]}, {"each": [b"a\nb\n3"]}),
         ({"after_ok": "12", "after_any": 3}, {"after_ok": [12], "after_any": [3]}),
     ],
@@ -163,6 +165,12 @@ def test_tables_show_escapes_as_text_and_align_wide_characters():
         " 1  \\x1b[2J  failed",
         "10  日本     running",
     ]
+
+
+def test_top_does_not_show_an_empty_queue_without_a_coordinator():
+    picture = Picture()
+    picture.status = Status({"cluster": "lab", "health": "down", "coordinator": None, "problems": []})
+    assert "missing or out of date" in picture.lines(24, coloured=False)[1]
 
 
 def test_nodes_with_equal_reasons_are_grouped():

@@ -65,7 +65,7 @@ def test_run_does_not_wait_for_input_that_the_task_ignores(node):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cancels_the_job(node, client, number):
-    script = "trap 'echo bye; exit 0' TERM; sleep 60 & echo $COVEY_JOB; wait"
+    script = "trap 'echo bye; exit 0' TERM; echo $COVEY_JOB; while :; do sleep 0.05; done"
     with node.spawn("run", "sh", "-c", script, stdout=subprocess.PIPE) as process:
         job = int(process.stdout.readline())
         process.send_signal(number)
@@ -90,6 +90,13 @@ def test_a_closed_pipe_cancels_the_job(node, client):
         process.stdout.close()
         assert process.wait() == 141
     assert client.wait(job).state == "cancelled"
+
+
+def test_output_that_cannot_be_written_is_a_failure(node):
+    with open("/dev/full", "wb") as full:
+        process = node.spawn("run", "echo", stdout=full, stderr=subprocess.PIPE)
+    assert b"cannot write the output" in process.communicate()[1]
+    assert process.returncode == 125
 
 
 def test_submit_then_look(node):

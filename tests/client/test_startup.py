@@ -10,7 +10,7 @@ import pytest
 from covey import client
 
 ALLOWED = {
-    *("__future__", "_signal", "_socket", "_struct", "resource", "select", "struct"),
+    *("__future__", "_signal", "_socket", "_struct", "errno", "resource", "select", "struct"),
     *("covey", "covey.protocol", "covey.client", "covey.client.cli"),
     *(f"covey.protocol.{name}" for name in ("errors", "framing", "items", "limits", "sockets")),
     *(f"covey.client.{name}" for name in ("backup", "blocking", "calls", "discovery", "errors", "output")),
