@@ -118,28 +118,31 @@ class Identity:
     def __init__(self, table: Table) -> None:
         self.settled = False
         self.rival: Record | None = None
+        self.unverified: Address | None = None  # of a possible rival, to be called
         self.waits_until = -math.inf
         self._table = table
         self._first: Record | None = None  # the last rival that answered in person
         self._rival_silent = False
         self._buried = ""  # the boot id of a rival that is known to have ended, whatever tables say
-        self._predecessors: dict[str, int] = {}  # incarnations by boot id
+        self._incarnations: dict[str, int] = {}  # the first that was heard of each clashing boot id
 
-    def is_rival(self, record: Record) -> bool:
+    def clashes(self, record: Record) -> bool:
         me = self._table.me
-        if record.boot in (me.boot, self._buried) or not record.live:
+        same = record.id == me.id or record.name.casefold() == me.name.casefold()
+        return same and record.live and record.boot not in (me.boot, self._buried)
+
+    def must_yield(self, record: Record, in_person: bool) -> bool:
+        """Hearsay may be about an earlier start of this very node. So a settled node asks first."""
+        me = self._table.me
+        if not self.clashes(record) or (self.settled and me.age < record.age):
             return False
-        if record.id != me.id and record.name.casefold() != me.name.casefold():
-            return False
-        if self.settled and me.age < record.age:
-            return False
-        if record.address != me.address:
+        if in_person or (not self.settled and record.address != me.address):
             return True
-        # This node holds that port now. So the record is of an earlier start, unless it keeps changing.
-        if len(self._predecessors) > OUTSIDERS_MAX:
-            self._predecessors.clear()
-        first = self._predecessors.setdefault(record.boot, record.incarnation)
-        return record.incarnation > first + 2
+        self.unverified = record.address
+        if len(self._incarnations) > OUTSIDERS_MAX:
+            self._incarnations.clear()
+        # A record that keeps changing has a live owner, even one that no call reaches.
+        return record.incarnation > self._incarnations.setdefault(record.boot, record.incarnation) + 4
 
     def yield_to(self, rival: Record) -> None:
         self.settled, self.rival = False, rival
@@ -151,7 +154,9 @@ class Identity:
             if not self._rival_silent:
                 self._first, self.waits_until = self.rival, now + TAKEOVER_S
             elif refused or answered_by is not None:
-                self._buried, self.rival = self.rival.boot, None
+                if self.waits_until <= now:  # else there is time for the tables to catch up
+                    self._buried = self.rival.boot
+                self.rival = None
 
     def review(self, records: Sequence[Record]) -> None:
         """Another member's table. The rival is gone if it is dead there, or is missing and also silent."""

@@ -153,10 +153,10 @@ class Knowledge:
         if kept is None or heartbeat.counter >= kept.counter:
             self.table.heartbeats[node] = heartbeat
 
-    def _learn(self, record: Record, now: float, public: bool) -> None:
+    def _learn(self, record: Record, now: float, public: bool, in_person: bool = False) -> None:
         me, known = self.table.me, self.table.records.get(record.id)
         stale = known is not None and record.id != me.id and record.rank < known.rank
-        if not stale and self.identity.is_rival(record):
+        if (in_person or not stale) and self.identity.must_yield(record, in_person):
             self._step_aside(record, now)
         if record.id == me.id:
             if record.rank > me.rank or (record.boot != me.boot and record.incarnation == me.incarnation):
@@ -234,13 +234,14 @@ class Knowledge:
         news = [
             record
             for record in snapshot.records
-            if table.records.get(record.id) != record or self.identity.is_rival(record)
+            if table.records.get(record.id) != record or self.identity.clashes(record)
         ]
         gone_s = dict(snapshot.gone_s)
         for record in news:
             known = record.id in table.records
-            recent = len(news) <= _RESPREAD_MAX or record.id == snapshot.sender.id
-            self._learn(record, now, public=recent and record.state == "alive")
+            in_person = record.id == snapshot.sender.id
+            recent = in_person or len(news) <= _RESPREAD_MAX
+            self._learn(record, now, recent and record.state == "alive", in_person)
             if record.id not in table.gone:
                 continue
             if not known:  # or members would keep each other's dead for ever

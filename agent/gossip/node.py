@@ -162,6 +162,9 @@ class Node(Knowledge):
             if not identity.settled and self._settle_time() <= now:
                 self._settle(now)
         if self.active:
+            if identity.unverified is not None:
+                discovery.call(identity.unverified, now)
+                identity.unverified = None
             self.swim.tick(now)
             self.agreement.tick(now)
         self.founding.tick(self.active and self.agreement.common, now)
@@ -190,6 +193,8 @@ class Node(Knowledge):
     def _do_chores(self, now: float) -> None:
         table = self.table
         self._chores_due = now + _CHORES_S * (1 + len(table.ring) / 100)
+        if (holder := table.holder(table.me.name)) and holder.id != table.me.id:
+            self.identity.unverified = holder.address
         table.expire(now)
         self.outsiders.expire(now)
         self._replays.keep_only(table)

@@ -287,8 +287,8 @@ class Gossip:
             self._spawn(self._call(address, request))
         for target in actions.knocks:
             self._spawn(self._knock(target))
-        if actions.knocks:  # silence may mean that this host's own address has changed
-            self._locate(actions.knocks[0].host)
+        if (actions.knocks or node.table.me.id in actions.changed) and not node.table.alone:
+            self._locate(node.table.ahead(1).host)  # silence or an accusation may come of a changed address
         if node.remembered is not self._stored:
             self._store_wanted.set()
         self._wake(node.deadline())

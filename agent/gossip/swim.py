@@ -20,8 +20,9 @@ from .table import Table
 PERIOD_S = 0.25
 ROUND_S = 0.1  # longer on a slow network, and while this node is slow itself
 SUSPECT_ROUNDS = 7
-DEAD_ROUNDS = 21  # with a second witness
-DEAD_ROUNDS_UNCONFIRMED = 50
+DEAD_ROUNDS = 22  # with a second witness, and up to 7 members
+DEAD_ROUNDS_PER_DOUBLING = 2  # among more hosts, longer stalls occur and a refutation travels further
+UNCONFIRMED_ROUNDS = 30  # more, for a lone witness
 SUSPECT_ROUNDS_CLOSED = 2  # once the target's port has refused a connection
 DEAD_ROUNDS_CLOSED = 5
 GRACE_S = 0.25  # the least time from suspect to dead on hearsay
@@ -171,9 +172,9 @@ class Swim:
             return DEAD_ROUNDS_CLOSED
         suspicion = self._suspicions.get(target.id)
         others = len(self._table.ring) - len(self._suspicions) - 1
-        if suspicion is not None and (len(suspicion.witnesses) > 1 or others < 1):
-            return DEAD_ROUNDS
-        return DEAD_ROUNDS_UNCONFIRMED
+        confirmed = suspicion is not None and (len(suspicion.witnesses) > 1 or others < 1)
+        doublings = max(len(self._table.ring).bit_length() - 3, 0)
+        return DEAD_ROUNDS + doublings * DEAD_ROUNDS_PER_DOUBLING + (0 if confirmed else UNCONFIRMED_ROUNDS)
 
     def _verdict(self, target: Record, state: State) -> Record:
         return replace(target, state=state, witness=self._table.me.id)

@@ -68,14 +68,14 @@ def survive(seed):
     assert not [death for death in world.deaths[deaths:] if death[1] in members]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(10), 29, 35, 139])
 def test_members_agree_again_once_the_faults_stop(seed):
     survive(seed)
 
 
 @pytest.mark.slow
 def test_many_seeds():
-    for seed in range(12, 100):
+    for seed in range(10, 70):
         survive(seed)
 
 

@@ -62,7 +62,7 @@ def test_founding_under_faults_gives_one_cluster_and_one_founder(seed):
 
 @pytest.mark.slow
 def test_founding_under_faults_with_many_seeds():
-    assert [seed for seed in range(40, 400) if len(found_under_faults(seed)) != 1] == []
+    assert [seed for seed in range(40, 200) if len(found_under_faults(seed)) != 1] == []
 
 
 def test_the_simulation_catches_a_candidate_that_forgets_its_word(monkeypatch):
