@@ -52,7 +52,10 @@ class Machine(Protocol):
         ...
 
     async def import_snapshot(self, path: Path | None) -> None:
-        """Durably replace the state with an exported one, or with nothing. Takes the file over."""
+        """Durably replace the state with an exported one, or with nothing. Takes the file over.
+
+        Even if it raises OSError, `commit` resumes after whatever `checkpoint` then is.
+        """
 
 
 class Ledger(Protocol):

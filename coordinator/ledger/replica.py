@@ -155,9 +155,7 @@ class Replica:
         self.raft.paused = False
         if succeeded and offer and identity == self.raft.promise.identity:
             self.raft.restore(offer.base)
-        # An import that failed has either taken effect, or left the machine with all that it had applied.
-        if succeeded or not self._compacted_to <= self._machine.checkpoint <= self._applied:
-            self._resume()
+        self._resume()
 
     # Output
 

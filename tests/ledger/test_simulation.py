@@ -175,15 +175,17 @@ def test_a_commit_costs_one_message_each_way_and_one_sync_of_delay():
     assert cluster.network.sent - sent == 4
 
 
-def test_a_failed_import_does_not_repeat_entries():
+def test_after_a_failed_import_commits_resume_from_the_checkpoint():
     cluster = formed()
     node = followers(cluster)[0]
     cluster.world.run(5, lambda: node.machine.state != node.machine.saved)
-    raft, commits = node.replica.raft, cluster.commits
+    raft = node.replica.raft
     assert node.replica.begin_import(Offer(raft.term, Base(raft.commit + 9, raft.term, raft.log.voters)))
+    node.machine.state = node.machine.saved
     node.replica.imported(False)
-    cluster.world.run(1)  # the machine raises at an index that it has seen
-    assert cluster.commits > commits
+    cluster.pace = 0
+    cluster.world.run(1)
+    assert node.machine.state == cluster.leader.machine.state
 
 
 def test_the_log_levels_off_while_a_follower_is_away():

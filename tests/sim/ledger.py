@@ -143,6 +143,8 @@ class SimLedger:
 
     def _import(self, state, confirm):
         def done(_, error):
+            if error:
+                machine.import_state(machine.export_state()[1])  # back to its checkpoint
             self.replica.imported(not error)
             self._schedule()
             if not error:
