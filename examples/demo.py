@@ -34,7 +34,7 @@ def fail_over(cluster: Cluster, record: Path) -> None:
         if progress.counts["succeeded"] >= TASKS // 5:
             break
     print(
-        f"{job.show().counts['succeeded']} of {TASKS} tasks are done. SIGKILL to {leader.name}, the coordinator."
+        f"{job.show().counts['succeeded']} of {TASKS} tasks are done. SIGKILL to {leader.name}, which leads."
     )
     os.kill(leader.heartbeat["pid"], signal.SIGKILL)
     covey("run", "sh", "-c", "echo the cluster still takes work, here on $COVEY_NODE")
