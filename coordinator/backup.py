@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import sqlite3
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -39,7 +38,7 @@ class Backups:
         try:
             await self._export(path)
             self._keep(handle, os.open(path, os.O_RDONLY))
-        except (OSError, sqlite3.Error) as error:
+        except OSError as error:
             raise CoveyError(f"the coordinator cannot write a snapshot in {self._folder}: {error}") from None
         finally:
             path.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from .jobs.checkpoint import DamagedError
 from .jobs.store import Store, connect, noticing_damage
 from .jobs.table import Table
 from .ledger import engines
-from .storage import FILE_NAME, install
+from .storage import FILE_NAME, install, move
 from .vault import Vault
 
 
@@ -52,8 +52,13 @@ def recover(launch: Launch, backup: Path | None) -> dict[str, str]:
             saved.index = index
             store.save(saved)
             store.export(snapshot)
-        install(draft, path)
-        engines.recover(launch, index, snapshot, time.time(), table.summary.last_grant)
+        move(path, former := folder / "jobs.sqlite.before-recovery")
+        try:
+            install(draft, path)
+            engines.recover(launch, index, snapshot, time.time(), table.summary.last_grant)
+        except BaseException:
+            move(former, path)  # the old ledger goes on, and only the old table fits it
+            raise
     except DamagedError as error:
         raise UsageError(f"{source} is damaged or is no covey backup ({error}); use another") from None
     finally:

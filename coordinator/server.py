@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import Coroutine
 from pathlib import Path
@@ -218,7 +217,7 @@ class Server:
                     return
                 try:
                     await self.storage.call(lambda store: store.save(checkpoint))
-                except sqlite3.OperationalError as error:
+                except OSError as error:
                     self._disk_problem = f"cannot write {self.storage.path}: {error}"
                 else:
                     self._disk_problem = None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,12 +41,18 @@ def install(source: Path | None, path: Path) -> None:
     sync(path.parent)
 
 
+def move(path: Path, target: Path) -> None:
+    """Rename a closed file, if it exists, together with its log."""
+    install(None, target)
+    for suffix in "-wal", "":
+        if (part := Path(f"{path}{suffix}")).exists():
+            part.replace(f"{target}{suffix}")
+    install(None, path)
+
+
 def set_aside(path: Path, error: Exception) -> None:
     log.error("%s is damaged (%s); it is set aside, and the other voters will supply a new one", path, error)
-    for suffix in "", "-wal":
-        if (part := Path(f"{path}{suffix}")).exists():
-            part.replace(f"{path}.damaged{suffix}")
-    install(None, path)
+    move(path, Path(f"{path}.damaged"))
 
 
 class Storage:
@@ -69,7 +76,11 @@ class Storage:
         self.history = History(connect(self.path))  # the event loop's own connection
 
     async def call(self, work: Callable[[Store], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, lambda: work(self.store))
+        """A full or failing disk raises OSError."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, lambda: work(self.store))
+        except sqlite3.OperationalError as error:
+            raise OSError(str(error)) from error
 
     async def replace(self, source: Path | None) -> None:
         """Nothing may read the history meanwhile."""
