@@ -9,7 +9,7 @@ from . import cells
 from .cells import with_state
 from .commands import Assign, Record
 from .describe import finished_task
-from .records import Block, Grant, Job, Run
+from .records import Block, Grant, Job, Progress, Run
 from .state import State
 
 BACKOFF_S_MIN, BACKOFF_S_MAX = 1.0, 60.0
@@ -33,6 +33,7 @@ def assign(state: State, command: Assign) -> None:
         runs.append(
             Run(job_id, first, count, cells.attempts(cell) + 1, cells.losses(cell) < job.spec.rerun_lost)
         )
+        progress.cursor = _next_queued(progress)
         if progress.started is None:
             progress.started = state.time
         if command.node not in progress.sites:
@@ -47,6 +48,11 @@ def assign(state: State, command: Assign) -> None:
     )
     state.summary.last_grant = command.grant
     state.unsaved.grants.add(command.grant)
+
+
+def _next_queued(progress: Progress) -> int:
+    runs = progress.tasks.runs(progress.cursor, progress.tasks.size)
+    return next((start for start, _, cell in runs if cell & cells.STATE == cells.QUEUED), progress.tasks.size)
 
 
 def owned(job: Job, run: Run) -> Iterator[tuple[int, int, int]]:
