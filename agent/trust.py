@@ -5,40 +5,56 @@ import grp
 import os
 import pwd
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+
+_LINKS = 40  # followed in a row; a loop of links leads to no code
 
 
 def weak_spot(paths: Iterable[Path]) -> str | None:
     """What lets a user other than root change these files or trees, or put others in their place."""
-    seen: set[Path] = set()
-    pending = [(path.absolute(), True) for path in paths]
-    walked: set[Path] = set()
-    while pending:
-        path, whole = pending.pop()
-        if path in (walked if whole else seen):
-            continue
-        (walked if whole else seen).add(path)
+    roots = [path.absolute() for path in paths]
+    return next(chain(*map(_on_the_way, roots), _inside(roots)), None)
+
+
+def _on_the_way(path: Path, is_code: bool = True, links: int = 0) -> Iterator[str]:
+    """Weak spots of each step to `path`, through symbolic links too."""
+    for step in [*reversed(path.parents), path]:
         try:
-            facts = path.lstat()
+            facts = step.lstat()
         except (FileNotFoundError, NotADirectoryError):
-            # Whoever may add to the nearest folder could make it.
-            nearest = next(parent for parent in path.parents if parent.exists())
-            if whole and _open_to_others(nearest.stat()):
-                return f"other users can create {path}"
-            pending.append((nearest, False))
+            if _open_to_others(step.parent.stat()):
+                yield f"other users can create {step}"
+            return
+        holds_code = is_code and step == path
+        if weakness := _weakness(str(step), facts, holds_code):
+            yield weakness
+        if stat.S_ISLNK(facts.st_mode) and links < _LINKS:
+            yield from _on_the_way(step.parent / step.readlink(), holds_code, links + 1)
+
+
+def _inside(roots: list[Path]) -> Iterator[str]:
+    folders, seen = [os.path.realpath(root) for root in roots if root.is_dir()], set[str]()
+    while folders:
+        if (folder := folders.pop()) in seen:
             continue
-        pending.append((path.parent, False))
-        if facts.st_uid != 0:
-            return f"{path} belongs to user {facts.st_uid}"
-        if stat.S_ISLNK(facts.st_mode):
-            pending.append((path.parent.resolve() / path.readlink(), whole))
-        elif _open_to_others(facts) and (whole or not facts.st_mode & stat.S_ISVTX):
-            return f"other users can write to {path}"
-        elif whole and stat.S_ISDIR(facts.st_mode):
-            real = path.resolve()  # A link to a folder above it ends here.
-            pending += [(real / name, True) for name in os.listdir(path)]
-    return None
+        seen.add(folder)
+        for entry in list(os.scandir(folder)):
+            if entry.is_symlink():
+                yield from _on_the_way(Path(entry.path))
+            elif weakness := _weakness(entry.path, entry.stat(), holds_code=True):
+                yield weakness
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+                folders.append(os.path.realpath(entry.path) if entry.is_symlink() else entry.path)
+
+
+def _weakness(path: str, facts: os.stat_result, holds_code: bool) -> str | None:
+    if facts.st_uid != 0:
+        return f"{path} belongs to user {facts.st_uid}"
+    # In a sticky folder, such as /tmp, others can add files but not replace root's.
+    harmless = stat.S_ISLNK(facts.st_mode) or (facts.st_mode & stat.S_ISVTX and not holds_code)
+    return f"other users can write to {path}" if not harmless and _open_to_others(facts) else None
 
 
 def _open_to_others(facts: os.stat_result) -> bool:

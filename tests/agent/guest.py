@@ -20,7 +20,8 @@ def check(function):
 
 
 def sh(command, code=0):
-    done = subprocess.run(command, shell=True, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    print(time.strftime("%T"), command[:100], flush=True)
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, input="", timeout=300)
     assert code is None or done.returncode == code, (
         f"{command}: {done.returncode}\n{done.stdout}{done.stderr}"
     )
