@@ -1,14 +1,16 @@
 import pytest
 
 from covey.coordinator.ledger import replica, replication, voters
+from covey.coordinator.ledger.etcd import engine
 
 from .etcd import Etcd
 from .rig import Rig
 
 
 @pytest.fixture(autouse=True)
-def brief_grace(monkeypatch):
+def brief_waits(monkeypatch):
     monkeypatch.setattr(replica, "_BLANK_GRACE_S", 0.2)
+    monkeypatch.setattr(engine, "CHECK_S", 0.1)
 
 
 @pytest.fixture

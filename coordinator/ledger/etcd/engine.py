@@ -17,8 +17,10 @@ from .gateway import EtcdError
 from .keyspace import Keyspace, State
 from .leadership import Leadership, stand
 
-_GATHER_S = 0.05  # a follower takes entries in lumps, which costs etcd less
-_CHECK_S = 1.0  # and looks this often even without news, to notice an etcd that is gone
+# A follower hears at once of a new leader, but takes entries in lumps: being told of each one would cost
+# etcd more than storing it. Looking also shows an etcd that is gone.
+CHECK_S = 0.5
+_REST_S = 0.02
 _RETRY_S = 0.3
 _GONE_REMEMBERED = 10_000
 
@@ -110,9 +112,9 @@ class EtcdLedger:
                 else:
                     self._report(state)
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(_CHECK_S):
+                        async with asyncio.timeout(CHECK_S):
                             await self._news.wait()
-                await asyncio.sleep(_GATHER_S)
+                await asyncio.sleep(_REST_S)
         finally:
             watching.cancel()
 

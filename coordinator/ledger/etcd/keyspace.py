@@ -174,8 +174,8 @@ class Keyspace:
         )
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """For a while, call back whenever the state may have changed. It is only a hint."""
-        request = {"create_request": self._span("state/", "state/" + _END)}
+        """For a while, call back whenever the head or the leader may have changed. It is only a hint."""
+        request = {"create_request": self._span(_HEAD, _LEADER + _END)}
         await self._gateway.stream("/v3/watch", request, changed, _WATCH_S)
 
     # The log and snapshots
