@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .steps import Arrival, Call, Listing, Message
 
 STDOUT, STDERR = 1, 2
-_STREAMS = {"stdout": STDOUT, "stderr": STDERR, "both": STDOUT | STDERR}
+STREAMS = {"stdout": STDOUT, "stderr": STDERR, "both": STDOUT | STDERR}
 _STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
 _PATIENCE_S = limits.COORDINATOR_PATIENCE_S
 _UNREACHABLE_PATIENCE_S = 3.0  # for a node that has not answered at all yet
@@ -29,14 +29,14 @@ _LINGER_S = 0.015  # a task that is over by then, and printed nothing, needs no 
 _TASK_CHECK_S = 0.5  # the leader can watch a job, but not one of its tasks
 
 
-def _pieces(message: Message, node: str) -> list[Output]:
+def pieces_of(message: Message, node: str) -> list[Output]:
     return [
         Output({"task": task, "stream": _STREAM_NAMES[stream], "node": node, "data": data})
         for task, stream, data in message["pieces"]
     ]
 
 
-def _trouble(message: Message | CoveyError) -> Message | CoveyError:
+def trouble(message: Message | CoveyError) -> Message | CoveyError:
     if not isinstance(message, CoveyError) and message["op"] == "broken":
         return from_wire(message["kind"], message["message"])
     return message
@@ -46,7 +46,7 @@ def _about(node: str, error: CoveyError) -> CoveyError:
     return from_wire(error.kind, f"cannot read the output on {node}: {error}")
 
 
-def _check_kept(job: JobDetail, streams: int) -> None:
+def check_kept(job: JobDetail, streams: int) -> None:
     if job.argv is None:
         raise DeniedError(f"job {job.id} belongs to {job.user}; only its owner and root may read its output")
     paths = {STDOUT: job.output, STDERR: job.error or job.output}
@@ -67,8 +67,8 @@ def logs(
 ) -> Listing[Output]:
     """What the tasks have printed, in order of index; with `follow`, as it comes, until they have ended."""
     detail = yield from calls.show(job)
-    streams = _STREAMS[stream]
-    _check_kept(detail, streams)
+    streams = STREAMS[stream]
+    check_kept(detail, streams)
     if task is not None:
         one = yield from calls.task(job, task)
         if follow and one.state not in ENDED:
@@ -89,7 +89,7 @@ def whole(job: JobRef, task: int | None, stderr: bool) -> Call[bytes]:
     return b"".join(piece.data for piece in pieces)
 
 
-def _read_request(key: str, task: Task, streams: int) -> Message | None:
+def read_request(key: str, task: Task, streams: int) -> Message | None:
     request = {"op": "read", "key": key, "task": task.index, "streams": streams}
     if task.state in ("running", "lost") and task.node_id:
         return {**request, "attempt": task.attempt}
@@ -103,7 +103,7 @@ def _replay(key: str, tasks: list[Task], streams: int) -> Listing[Output]:
     order: list[tuple[str, str, Message]] = []
     unanswered: dict[str, list[Message]] = {}  # last first
     for task in reversed(tasks):
-        if (request := _read_request(key, task, streams)) and task.node_id:
+        if (request := read_request(key, task, streams)) and task.node_id:
             order.append((task.node_id, task.node or task.node_id, request))
             unanswered.setdefault(task.node_id, []).append(request)
     asked: set[str] = set()
@@ -118,7 +118,7 @@ def _replay(key: str, tasks: list[Task], streams: int) -> Listing[Output]:
             arrival: Arrival | None = yield Receive(line, _PATIENCE_S)
             if arrival is None:
                 raise _about(name, UnavailableError(f"it did not answer for {_PATIENCE_S:.0f} s"))
-            message = _trouble(arrival[1])
+            message = trouble(arrival[1])
             if isinstance(message, CoveyError):
                 yield Drop(line)
                 asked.remove(line)
@@ -130,7 +130,7 @@ def _replay(key: str, tasks: list[Task], streams: int) -> Listing[Output]:
             if message["op"] == "end":
                 break
             request["cursor"] = message["cursor"]
-            yield _pieces(message, name)
+            yield pieces_of(message, name)
         unanswered[line].pop()
         if not unanswered[line]:
             yield Drop(line)
@@ -221,7 +221,7 @@ class Follower:
 
     def _from_node(self, line: str, message: Message | CoveyError) -> Listing[Output]:
         source = self._sources[line]
-        message = _trouble(message)
+        message = trouble(message)
         if isinstance(message, CoveyError):
             yield Drop(line)
             now = yield NOW
@@ -230,7 +230,7 @@ class Follower:
             self._due[line] = now + source.outage.pause(now, _about(source.name, message), patience)
         elif message["op"] == "output":
             source.cursor = message["cursor"]
-            yield _pieces(message, source.name)
+            yield pieces_of(message, source.name)
 
 
 def tell_keeper(messages: list[Message], node: Callable[[], str]) -> Call[Message]:
@@ -242,7 +242,7 @@ def tell_keeper(messages: list[Message], node: Callable[[], str]) -> Call[Messag
             yield Send(line, message)
         while arrival is None and line == node():
             arrival = yield Receive(line, _TASK_CHECK_S)
-        answer = _trouble(arrival[1]) if arrival else DisconnectedError("the task has moved")
+        answer = trouble(arrival[1]) if arrival else DisconnectedError("the task has moved")
         if not isinstance(answer, CoveyError):
             return answer
         yield Drop(line)

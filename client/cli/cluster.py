@@ -73,12 +73,12 @@ def _node_row(node: Node) -> Row:
     )
 
 
-def _readable(prefix: str, values: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def readable(prefix: str, values: dict[str, Any]) -> Iterator[tuple[str, object]]:
     """A heartbeat's names end in their units."""
     for key, value in values.items():
         name = prefix + key.replace("_", " ")
         if isinstance(value, dict):
-            yield from _readable(f"{name}: ", cast(dict[str, Any], value))
+            yield from readable(f"{name}: ", cast(dict[str, Any], value))
         elif value is None:
             yield name, "unknown"
         elif isinstance(value, bool):
@@ -130,7 +130,7 @@ def nodes(arguments: Arguments) -> None:
             print(end="\n" * bool(at))
             head = {"name": node.name, "state": node_state(node), "reason": node.reason}
             head |= {"role": node_role(node), "address": node.address}
-            print_fields([*head.items(), *_readable("", node.heartbeat)])
+            print_fields([*head.items(), *readable("", node.heartbeat)])
 
 
 @command(

@@ -90,7 +90,7 @@ def _needs_fields(needs: dict[str, Any]) -> list[tuple[str, object]]:
     ]
 
 
-def _job_fields(job: JobDetail) -> list[tuple[str, object]]:
+def job_fields(job: JobDetail) -> list[tuple[str, object]]:
     def path(value: bytes | None) -> str | None:
         return os.fsdecode(value) if value else None
 
@@ -139,7 +139,7 @@ def show(arguments: Arguments) -> None:
         print_json(detail)
     else:
         waits = detail.counts.get("queued") or detail.counts.get("held")
-        print_fields([*_job_fields(detail), ("why", cluster.why(job).summary if waits else None)])
+        print_fields([*job_fields(detail), ("why", cluster.why(job).summary if waits else None)])
 
 
 def _task_row(task: Task, now: float, with_item: bool) -> Row:
