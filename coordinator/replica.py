@@ -186,10 +186,7 @@ class Replica:
         tasks: dict[str, int] = {}
         oldest = None
         if table:
-            started = sum(
-                1 for g in table.grants.values() if g.runs and not (g.lost or g.gated or g.runs[0].void)
-            )
-            tasks = describe.count_states(table.summary.tally, started)
+            tasks = describe.count_all_states(table)
             waiting = (job.progress for job in table.jobs.values())
             oldest = next((p.submitted for p in waiting if p.tally[cells.QUEUED] and not p.waiting_for), None)
         return Figures(

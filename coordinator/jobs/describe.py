@@ -8,6 +8,7 @@ from ...protocol.job import Ending, Outcome, TaskState
 from ...protocol.views import JobDetail, JobView, Site, TaskView
 from . import cells, indexes
 from .records import Block, Grant, Job, Progress
+from .state import State
 
 _SPANS_SHOWN = 1000
 _SIGNALS = {int(number): number.name for number in signal.Signals}
@@ -72,6 +73,12 @@ def count_states(tally: Sequence[int], started: int) -> dict[str, int]:
     counts["queued"] += counts["running"] - started
     counts["running"] = started
     return counts
+
+
+def count_all_states(state: State) -> dict[str, int]:
+    """Of every job's tasks, ended ones included."""
+    started = sum(1 for g in state.grants.values() if g.runs and not (g.lost or g.gated or g.runs[0].void))
+    return count_states(state.summary.tally, started)
 
 
 def job_view(progress: Progress, grants: dict[int, Grant], listing: bool = False) -> JobView:
