@@ -30,7 +30,7 @@ class Program(Struct, frozen=True, omit_defaults=True):
     argv: tuple[bytes, ...]
     cwd: bytes
     umask: int = 0o022
-    output: bytes | None = None  # with %j, %t, %a and %%; None: kept by the node
+    output: bytes | None = None  # with %j, %t, %a, %n and %%; None: kept by the node
     error: bytes | None = None  # None: wherever `output` goes
     append: bool = False  # add to output files instead of emptying them
     time_limit: float | None = None
@@ -40,7 +40,7 @@ class Program(Struct, frozen=True, omit_defaults=True):
     window: tuple[int, int] = (24, 80)  # rows and columns of a pty
     script: bytes | None = None  # saved in a private file, whose path replaces argv[script_at]
     script_at: int = 0
-    variables: tuple[tuple[bytes, bytes], ...] = ()  # more environment, with %j, %t and %% filled in per task
+    variables: tuple[tuple[bytes, bytes], ...] = ()  # more environment, filled in per task: see docs/tasks.md
     warn_signal: int = 0  # sent in place of SIGTERM when the task is ended
 
 

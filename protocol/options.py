@@ -272,10 +272,10 @@ def _output(path: bytes, what: str, cwd: bytes, shared: bool) -> bytes:
         raise UsageError(f"{what}: {quote(path)} is a folder; name a file in it, such as %j.%t.log")
     used: list[bytes] = _PLACEHOLDER.findall(path)
     for letter in used:
-        if letter not in (b"j", b"t", b"a", b"%"):
+        if letter not in (b"j", b"t", b"a", b"n", b"%"):
             raise UsageError(
                 f"{what}: {quote(b'%' + letter)} means nothing; "
-                "use %j for the job, %t or %a for the task, and %% for a percent sign"
+                "use %j for the job, %t or %a for the task, %n for the node, and %% for a percent sign"
             )
     if shared and b"t" not in used and b"a" not in used and path != b"/dev/null":
         raise UsageError(

@@ -6,6 +6,7 @@ A shepherd runs as a user, so what it says counts only for the tasks that it was
 import asyncio
 import contextlib
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -48,6 +49,7 @@ class Crew:
         self.pool = Pool(nursery, self)
         self.logs = Logs(f"{folder}/output", self, Bounds())
         self.working: dict[int, Member] = {}  # by grant
+        self._node_folder = os.fsencode(os.path.dirname(folder))
         self._table = table
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
@@ -108,6 +110,7 @@ class Crew:
             begin.until,
             begin.check,
             held,
+            self._node_folder,
         )
         self.pool.send(member, work)
         for run in shift.attended_runs:

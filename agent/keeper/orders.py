@@ -41,6 +41,7 @@ class Work(Struct, tag="work", omit_defaults=True):
     until: float | None = None
     check: bool = False
     held: list[str] = []  # keys, as in `Hold`
+    folder: bytes = b""  # the node's, so that a task can submit
 
 
 class Hold(Struct, tag="hold"):

@@ -143,7 +143,7 @@ class Shepherd:
             if check:
                 return None
             if not self._stdio.serves(run):
-                self._stdio.open(run, run.indexes[position], self._inlet)
+                self._stdio.open(run, run.indexes[position], spawner.node, self._inlet)
             attempt = Attempt(run.program, now := processes.now())
             if now >= self._until:  # A mount was slow.
                 return None

@@ -17,7 +17,7 @@ from .scratch import Scratch
 _NO_GROUP = 65534
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _NEVER_INHERITED = (b"COVEY_ITEM", b"COVEY_HOSTS", b"SGE_BINDING", b"PE_HOSTFILE")
-_PLACEHOLDER = re.compile(rb"%[jta%]")
+_PLACEHOLDER = re.compile(rb"%[a-z%]")
 
 
 class StartError(Exception):
@@ -61,13 +61,18 @@ def _shown(path: bytes) -> str:
     return path[:300].decode(errors="backslashreplace")
 
 
-def fill(pattern: bytes, job: int, index: int) -> bytes:
-    values = {b"%j": b"%d" % job, b"%t": b"%d" % index, b"%a": b"%d" % index, b"%%": b"%"}
-    return _PLACEHOLDER.sub(lambda match: values[match[0]], pattern)
+def placeholders(run: Run, index: int, node: str) -> dict[bytes, bytes]:
+    task = b"%d" % index
+    return {b"%j": b"%d" % run.job, b"%t": task, b"%a": task, b"%n": node.encode(), b"%%": b"%"}
 
 
-def open_output(pattern: bytes, run: Run, index: int) -> int:
-    path = fill(pattern, run.job, index) if b"%" in pattern else pattern
+def fill(pattern: bytes, values: Mapping[bytes, bytes]) -> bytes:
+    if b"%" not in pattern:
+        return pattern
+    return _PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), pattern)
+
+
+def open_output(path: bytes, run: Run) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if run.program.append else os.O_TRUNC)
     try:
         return os.open(path, flags, 0o666)
@@ -129,6 +134,7 @@ class Spawner:
     """Starts the tasks of one `Work`."""
 
     def __init__(self, work: Work, account: Account, scratch: Scratch) -> None:
+        self.node = work.node
         self._work = work
         self._account = account
         self._scratch = scratch
@@ -137,6 +143,7 @@ class Spawner:
         cpus = [b"%d" % cpu for cpu in work.allocation.cpus]
         self._granted = {
             b"COVEY_NODE": work.node.encode(),
+            b"COVEY_DIR": work.folder,
             b"COVEY_CPUS": b"%d" % len(cpus),
             b"COVEY_CPUSET": b",".join(cpus),
             b"CUDA_VISIBLE_DEVICES": ",".join(work.allocation.gpus).encode(),
@@ -161,14 +168,15 @@ class Spawner:
             self._pin()
         submitted = self._work.environments[run.environment]
         inherited = _inherited(submitted, self._account)
-        variables = self._variables(run, position, inherited)
+        script = b"" if program.script is None else self._scratch.file(b"script", program.script)
+        variables = self._variables(run, position, inherited, script)
         environment = _environment(submitted, self._account, tuple(variables))
         environment.update(variables)
         argv = list(program.argv)
         if run.items:
             argv = [argument.replace(b"{}", run.items[position]) for argument in argv]
-        if program.script is not None:
-            argv[program.script_at] = self._scratch.file(b"script", program.script)
+        if script:
+            argv[program.script_at] = script
         lookup = argv[0], variables.get(b"PATH", inherited[b"PATH"]), program.cwd
         path = self._found.get(lookup) or self._found.setdefault(lookup, _find(*lookup[:2]))
         try:
@@ -191,7 +199,9 @@ class Spawner:
             ) from None
         self._needs_pinning = False
 
-    def _variables(self, run: Run, position: int, inherited: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    def _variables(
+        self, run: Run, position: int, inherited: dict[bytes, bytes], script: bytes
+    ) -> dict[bytes, bytes]:
         """Those that covey sets. They win over inherited ones."""
         work, index = self._work, run.indexes[position]
         variables = self._granted.copy()
@@ -203,12 +213,19 @@ class Spawner:
             variables[b"TMPDIR"] = self._scratch.folder()
         if run.items:
             variables[b"COVEY_ITEM"] = run.items[position]
-        if work.gang or work.binding == "pe":
+        patterns = run.program.variables
+        if work.gang or work.binding == "pe" or (b"PE_HOSTFILE", b"%f") in patterns:
             hosts = work.gang or [(work.node, work.allocation)]
             lines = "".join(_host_line(name, each, work.binding is not None) for name, each in hosts)
             variables[b"PE_HOSTFILE"] = self._scratch.file(b"hostfile", lines.encode())
-        for name, pattern in run.program.variables:
-            variables[name] = fill(pattern, run.job, index)
+        if patterns:
+            values = placeholders(run, index, work.node) | {
+                b"%s": script,
+                b"%d": variables.get(b"TMPDIR") or inherited[b"TMPDIR"],
+                b"%f": variables.get(b"PE_HOSTFILE", b""),
+                b"%r": b"%d" % (run.attempt > 1),
+            }
+            variables.update((name, fill(pattern, values)) for name, pattern in patterns)
         return variables
 
 

@@ -7,7 +7,7 @@ import termios
 
 from ...protocol.grants import Run
 from ...protocol.streams import STDERR, STDOUT, Input, Resize
-from .spawn import fill, open_output
+from .spawn import fill, open_output, placeholders
 
 CHUNK_BYTES = 256 << 10
 _PIPE_BYTES = 64 << 10
@@ -108,9 +108,10 @@ class Stdio:
         """Pipes that a task left as they were serve the next task of its run."""
         return self._untouched_for is run and all(map(os.get_blocking, self.streams.values()))
 
-    def open(self, run: Run, index: int, inlet: Inlet | None) -> None:
+    def open(self, run: Run, index: int, node: str, inlet: Inlet | None) -> None:
         self.close()
-        output, error = run.program.output, run.program.error
+        values = placeholders(run, index, node)
+        output, error = (path and fill(path, values) for path in (run.program.output, run.program.error))
         if inlet and run.program.input == "pty":
             return self._open_terminal(inlet)
         if inlet:
@@ -119,13 +120,9 @@ class Stdio:
             widen(writing, CHUNK_BYTES)
             inlet.connect(writing, terminal=False)
             self.streams[0] = reading
-        first = self._open_stream(STDOUT, output, run, index)
-        if output is not None and (
-            error is None or fill(error, run.job, index) == fill(output, run.job, index)
-        ):
-            second = first
-        else:
-            second = self._open_stream(STDERR, error, run, index)
+        first = self._open_stream(STDOUT, output, run)
+        shared = output is not None and error in (None, output)
+        second = first if shared else self._open_stream(STDERR, error, run)
         self.streams[1], self.streams[2] = first, second
         self._untouched_for = None if self._lent else run
         return None
@@ -151,10 +148,10 @@ class Stdio:
         self.outlets.clear()
         self.streams, self.terminal, self._untouched_for = {}, None, None
 
-    def _open_stream(self, stream: int, pattern: bytes | None, run: Run, index: int) -> int:
-        if pattern is not None:
-            file = open_output(pattern, run, index)
-            (self._kept if pattern == b"/dev/null" else self._lent).append(file)
+    def _open_stream(self, stream: int, path: bytes | None, run: Run) -> int:
+        if path is not None:
+            file = open_output(path, run)
+            (self._kept if path == b"/dev/null" else self._lent).append(file)
             return file
         reading, writing = os.pipe()
         self._kept += reading, writing

@@ -36,17 +36,18 @@ async def test_outcome_and_output(node):
 
 async def test_covey_variables_win_and_other_bytes_arrive_unchanged(node):
     stale = b"COVEY_JOB=1\0COVEY_ITEM=x\0COVEY_HOSTS=x\0CUDA_VISIBLE_DEVICES=3\0SGE_BINDING=9\0"
-    run = node.job(["env", "-0"], attempt=2, variables=((b"JOB", b"%j.%t%%"),))
+    run = node.job(["env", "-0"], attempt=2, variables=((b"JOB", b"%j.%t%%%n%r"),))
     found = await variables(node, run, environment=stale + b"ODD=\xff\n=\0HOME=/h\0")
     assert {name: value for name, value in found.items() if name.startswith(b"COVEY_")} == {
         b"COVEY_JOB": b"7",
         b"COVEY_TASK": b"1",
         b"COVEY_ATTEMPT": b"2",
         b"COVEY_NODE": b"node1",
+        b"COVEY_DIR": bytes(node.folder),
         b"COVEY_CPUS": b"1",
         b"COVEY_CPUSET": b"%d" % CPUS[0],
     }
-    assert (found[b"ODD"], found[b"HOME"], found[b"JOB"]) == (b"\xff\n=", b"/h", b"7.1%")
+    assert (found[b"ODD"], found[b"HOME"], found[b"JOB"]) == (b"\xff\n=", b"/h", b"7.1%node11")
     assert (found[b"USER"], found[b"CUDA_VISIBLE_DEVICES"]) == (ME.encode(), b"")
     assert b"/bin" in found[b"PATH"]
     assert b"SGE_BINDING" not in found
