@@ -179,6 +179,8 @@ class NodeUsage(Record):
     gpus: int
     utilization: dict[str, Any] | None
     holdings: list[dict[str, Any]]
+    labels: list[tuple[str, str]]
+    resources: list[tuple[str, int]]
 
 
 class Event(Record):

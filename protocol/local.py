@@ -137,6 +137,24 @@ class Jobs(Request, tag="jobs"):
     detail: bool = False  # `JobDetail`s instead
 
 
+class Overview(Request, tag="overview"):
+    """Gives `JobRow`s, which are cheap enough to list a whole queue with.
+
+    `unfinished`: up to `OVERVIEW_ROWS` with ids above `after`, lowest first; fewer means no more.
+    `given`: those of `jobs` that are on record, whoever owns them.
+    `ended`: the `PAGE_ROWS` that ended last.
+    `unstarted`: those of them that failed to start in the last `within` seconds.
+    """
+
+    which: Literal["unfinished", "given", "ended", "unstarted"] = "unfinished"
+    user: str | None = None
+    name: str | None = None
+    after: int = 0
+    jobs: list[int] = []
+    within: float = 0.0
+    tag: str = ""  # the one whose value the rows carry
+
+
 class Tasks(Request, tag="tasks"):
     """Gives a `TaskPage` in order of index, or just the task with `index`."""
 
@@ -196,6 +214,10 @@ class Usage(Request, tag="usage"):
     """Gives a `NodeUsage` for each node."""
 
 
+class Totals(Request, tag="totals"):
+    """Gives a `TotalsView`, at no cost for the queue's length."""
+
+
 class Maintain(Request, tag="maintain"):
     action: Literal["drain", "resume", "forget"]
     node: str
@@ -223,6 +245,7 @@ class Backup(Request, tag="backup"):
 Relayed = (
     Show
     | Jobs
+    | Overview
     | Tasks
     | Results
     | Watch
@@ -231,6 +254,7 @@ Relayed = (
     | Control
     | Events
     | Usage
+    | Totals
     | Maintain
     | Jar
     | Rules

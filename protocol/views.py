@@ -1,5 +1,7 @@
 """What the leader tells clients. They read these as plain maps, and every key is always there."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from .job import Needs, TaskState
@@ -73,6 +75,25 @@ class JobDetail(JobView, kw_only=True):
     held: list[tuple[int, int, int]]
 
 
+class JobRow(Struct, array_like=True, gc=False):
+    """The one view that travels as an array, so a new field goes at the end."""
+
+    id: int
+    name: str
+    user: str
+    priority: int
+    submitted: float
+    millicpus: int
+    tag: str
+    array: bool
+    blocked: bool  # waits for other jobs
+    on_hold: bool  # as a whole, even if all of it runs
+    ended: bool
+    running: Sequence[tuple[int, str, float]]  # these three are as in `JobDetail`
+    queued: Sequence[tuple[int, int, int]]
+    held: Sequence[tuple[int, int, int]]
+
+
 class TaskPage(Struct):
     tasks: list[TaskView]
     cursor: int | None  # for the next page; None after the last
@@ -112,6 +133,13 @@ class NodeUsage(Struct):
     gpus: int
     utilization: Utilization | None
     holdings: list[Holding]
+    labels: tuple[tuple[str, str], ...] = ()
+    resources: tuple[tuple[str, int], ...] = ()
+
+
+class TotalsView(Struct):
+    jobs: int  # unfinished, or with a lost task that may still be alive
+    tasks: dict[str, int]  # by state, of every job ever
 
 
 class BackupPart(Struct):

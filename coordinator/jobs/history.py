@@ -58,6 +58,9 @@ class History:
             raise DamagedError("an environment is missing")
         return found[0]
 
+    def any_environments(self) -> list[bytes]:
+        return self._all(_bytes, "SELECT data FROM environments LIMIT 1")
+
     def tokens(self, user: str, tokens: list[str]) -> dict[str, int]:
         query = "SELECT token, id FROM specs WHERE token IN (SELECT value FROM json_each(?)) AND user = ?"
         return dict(self.database.execute(query, (json.dumps(tokens), user)).fetchall())
@@ -71,6 +74,14 @@ class History:
                 AND (?2 IS NULL OR user = ?2) AND (?3 IS NULL OR name = ?3)
                 ORDER BY id {"DESC" if newest else "ASC"} LIMIT ?4""",
             *(after, user, name, limit),
+        )
+
+    def ended_last(self, user: str | None, since: float, limit: int) -> list[Progress]:
+        return self._all(
+            _progress,
+            """SELECT data FROM jobs WHERE id IN (SELECT id FROM jobs
+                WHERE settled >= ?1 AND (?2 IS NULL OR user = ?2) ORDER BY settled DESC LIMIT ?3)""",
+            *(since, user, limit),
         )
 
     def blocks_at(self, job: int, start: int, stop: int) -> list[Block]:

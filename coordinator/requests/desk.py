@@ -4,7 +4,7 @@ from ...protocol import local
 from ...protocol.cluster import Ask
 from ...protocol.errors import CoveyError, UnavailableError, UsageError
 from ...protocol.limits import COORDINATOR_PATIENCE_S
-from ...protocol.views import Explanation
+from ...protocol.views import Explanation, TotalsView
 from ..absence import Absences
 from ..dispatch import Dispatcher
 from ..jobs import cells, describe
@@ -18,6 +18,7 @@ from ..vault import Vault
 from .catalog import Catalog, may_touch
 from .jobs import ImpossibleError, JobRequests
 from .operations import Operations
+from .overview import overview
 from .waits import EVENTS, Waits
 
 _JOINING_S = 2.0  # how long a node that gossip knows may take to introduce itself
@@ -87,6 +88,8 @@ class Desk:
                 return describe.job_detail(job, may_touch(caller, job.progress))
             case local.Jobs():
                 return self._catalog.listing(caller, request)
+            case local.Overview():
+                return overview(self._turn.table, self._catalog, request, self._turn.wall)
             case local.Tasks():
                 return self._catalog.tasks(caller, request)
             case local.Why():
@@ -97,6 +100,8 @@ class Desk:
                 return self._catalog.events(request)
             case local.Usage():
                 return self._operations.usage()
+            case local.Totals():
+                return TotalsView(len(self._turn.table.jobs), describe.count_all_states(self._turn.table))
             case local.Maintain():
                 return self._operations.maintain(caller, request)
             case local.Jar():

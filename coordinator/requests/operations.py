@@ -99,5 +99,6 @@ class Operations:
                     holdings.append(Holding(*who, allocation.cpus, allocation.share, allocation.memory))
             offer, session = node.info.offer, self._roster.sessions.get(id)
             offered = node.info.name, offer.topology, offer.cpus, offer.memory, len(offer.gpus)
-            result.append(NodeUsage(*offered, session.utilization if session else None, holdings))
+            measured = session.utilization if session else None
+            result.append(NodeUsage(*offered, measured, holdings, offer.labels, offer.resources))
         return sorted(result, key=lambda usage: usage.name)
