@@ -31,16 +31,19 @@ def say(message: str) -> None:
         pass  # There is nowhere left to complain to.
 
 
+def own_environment() -> bytes | None:
+    """As it was given to this process: Python may have added LC_CTYPE to `os.environ`."""
+    try:
+        with open("/proc/self/environ", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return None
+
+
 def connect() -> Cluster:
     from ..blocking import Cluster
 
-    # The environment as it was given to this process: Python may have added LC_CTYPE to `os.environ`.
-    try:
-        with open("/proc/self/environ", "rb", buffering=0) as file:
-            environment = file.read()
-    except OSError:
-        environment = None
-    cluster = Cluster(environment=environment)
+    cluster = Cluster(environment=own_environment())
     if cluster.daemon.note:
         say(cluster.daemon.note)
     return cluster

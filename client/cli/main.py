@@ -39,6 +39,7 @@ COMMANDS = {
     "nodes": ("Look at the cluster", "cli.cluster:nodes", "list the nodes, or describe one"),
     "events": ("Look at the cluster", "cli.cluster:events", "tell what happened when"),
     "top": ("Look at the cluster", "cli.top:top", "show nodes and jobs, live"),
+    "web": ("Look at the cluster", "web.command:web", "show the cluster in a browser, live"),
     "up": ("Local cluster", "cli.updown:up", "start a cluster on this machine"),
     "down": ("Local cluster", "cli.updown:down", "stop it, and remove its state"),
     "drain": ("Administer", "cli.admin:drain", "give a node no new work"),
@@ -47,6 +48,7 @@ COMMANDS = {
     "jar": ("Administer", "cli.admin:jar", "allow or revoke a build of covey"),
     "rules": ("Administer", "cli.admin:rules", "show, set or clear the submission rules"),
     "backup": ("Administer", "cli.admin:backup", "save the ledger to a file"),
+    "grid-engine": ("Other", "grid_engine.link:grid_engine", "make a folder with qsub, qstat and the rest"),
     "completion": ("Other", "cli.completion:completion", "print a completion script for bash, zsh or fish"),
     "help": ("Other", "cli.help:help", "explain a command"),
 }
