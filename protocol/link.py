@@ -30,6 +30,7 @@ _CLOSE_TIMEOUT_S = 30.0
 _BACKLOG = 4096
 
 Handler = Callable[[Channel], Awaitable[None]]
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _log = logging.getLogger(__name__)
 
@@ -46,21 +47,55 @@ class Link:
         self._server.num_tickets = 0
 
     async def connect(self, host: str, port: int, timeout: float = CONNECT_TIMEOUT_S) -> Channel:
-        """Raises OSError: among others ConnectionRefusedError, TimeoutError and `WrongKeyError`."""
+        """`host` is an IP address. Raises OSError, such as TimeoutError or `WrongKeyError`."""
         try:
             async with asyncio.timeout(timeout):
-                reader, writer = await asyncio.open_connection(
-                    host, port, ssl=self._client, server_hostname="", ssl_shutdown_timeout=_CLOSE_TIMEOUT_S
-                )
+                reader, writer = await self._shake_hands(await _dial(host, port))
         except ssl.SSLCertVerificationError:
             raise WrongKeyError(f"{host} port {port} has another cluster key") from None
         except TimeoutError:
             raise TimeoutError(f"{host} port {port} did not answer within {timeout:g} s") from None
-        return Channel(reader, writer)  # both event loops set TCP_NODELAY on what they open
+        return Channel(reader, writer)
+
+    async def _shake_hands(self, connected: socket.socket) -> _Streams:
+        """uvloop logs errors about a handshake that is cancelled, so this ends one by hanging up."""
+        handshake = asyncio.create_task(
+            asyncio.open_connection(
+                sock=connected, ssl=self._client, server_hostname="", ssl_shutdown_timeout=_CLOSE_TIMEOUT_S
+            )
+        )
+        try:
+            return await asyncio.shield(handshake)
+        except asyncio.CancelledError:
+            _hang_up(connected)
+            handshake.add_done_callback(_discard)
+            raise
 
     async def listen(self, host: str, port: int, handler: Handler) -> "Listener":
         """Call `handler` for each peer that has the key. An empty host means all addresses."""
         return Listener(bind(host, port, socket.SOCK_STREAM), self._server, handler)
+
+
+async def _dial(host: str, port: int) -> socket.socket:
+    dialling = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    try:
+        dialling.setblocking(False)
+        dialling.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await asyncio.get_running_loop().sock_connect(dialling, (host, port))
+    except BaseException:
+        dialling.close()
+        raise
+    return dialling
+
+
+def _hang_up(connected: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connected.shutdown(socket.SHUT_RDWR)
+
+
+def _discard(handshake: asyncio.Task[_Streams]) -> None:
+    if not handshake.cancelled() and handshake.exception() is None:
+        handshake.result()[1].transport.abort()
 
 
 def bind(host: str, port: int, kind: socket.SocketKind) -> socket.socket:
@@ -91,7 +126,7 @@ class Listener:
         self._handler = handler
         self._loop = asyncio.get_running_loop()
         self._connections: set[asyncio.Task[None]] = set()
-        self._handshakes: dict[asyncio.Task[Any], float] = {}  # when each began, oldest first
+        self._handshakes: dict[socket.socket, float] = {}  # when each began, oldest first
         self._rest: asyncio.TimerHandle | None = None
         self._closed = asyncio.Event()
         listening.listen(_BACKLOG)
@@ -156,9 +191,9 @@ class Listener:
             if crowded:
                 oldest = next(iter(self._handshakes))
                 del self._handshakes[oldest]
-                oldest.cancel()
+                _hang_up(oldest)
             task = self._loop.create_task(self._serve(accepted))
-            self._handshakes[task] = self._loop.time()
+            self._handshakes[accepted] = self._loop.time()
             self._connections.add(task)
             task.add_done_callback(self._connections.discard)
 
@@ -176,8 +211,7 @@ class Listener:
         except OSError:
             return
         finally:
-            if task := asyncio.current_task():
-                self._handshakes.pop(task, None)
+            self._handshakes.pop(accepted, None)
         channel = Channel(reader, asyncio.StreamWriter(transport, protocol, reader, self._loop))
         try:
             with contextlib.suppress(OSError, ProtocolError):

@@ -13,7 +13,8 @@ PEERS_REMEMBERED = 16
 _SEARCH_S_MIN = 0.1
 _SEARCH_S_MAX = 2.0
 _BEACON_S = 2.0  # between two announcements of the whole cluster, whatever its size
-_CALLS_MAX = 4
+_SEARCH_CALLS = 4  # at once; these may well go to hosts that are off
+_CALL_TURN_S = 2.0
 _CALL_PAUSE_S = 0.25  # between two calls to one address
 _CALLS_PER_S = 10.0
 _FIRST_ANSWER_S = 0.3  # for a cluster to answer the first broadcast
@@ -44,7 +45,8 @@ class Discovery:
         self._began = now
         self._due = now
         self._pause = _SEARCH_S_MIN
-        self._open_calls: set[Address] = set()
+        self._open_calls: dict[Address, float] = {}  # when each began
+        self._searches: set[Address] = set()  # those of them that no datagram prompted
         self._again: Address | None = None  # whose open call is out of date
         self._called: dict[Address, float] = {}
         self._allowance = _CALLS_PER_S
@@ -79,7 +81,9 @@ class Discovery:
         members = [table.records[node].address for node in table.ring if node != table.me.id]
         rivals = [rival.address] if rival else []
         for address in rivals + self._draw(members, 1) + self._draw(list(self._join) or absent, 2):
-            self.call(address, now)
+            if address not in self._open_calls and len(self._searches) < _SEARCH_CALLS:
+                self.call(address, now, urgent=True)
+                self._searches |= {address} & self._open_calls.keys()
 
     def _beacon(self, now: float) -> None:
         """Finds the other side of a partition, and lets hosts that are kept out learn why."""
@@ -134,19 +138,22 @@ class Discovery:
         earned = (now - self._allowance_time) * _CALLS_PER_S
         self._allowance, self._allowance_time = min(self._allowance + earned, _CALLS_PER_S), now
         self._called = {called: at for called, at in self._called.items() if now < at + _CALL_PAUSE_S}
-        # Calls that hang give up their places, or a few frozen hosts would stop all exchanges.
-        busy = sum(called in self._open_calls for called in self._called) >= _CALLS_MAX
+        # One at a time, or handshakes swamp hosts that are short of CPU and then all time out. A call that
+        # hangs lets one more pass.
+        began = [at for called, at in self._open_calls.items() if called not in self._searches]
+        busy = len(began) > 1 or any(now < at + _CALL_TURN_S for at in began)
         if address in self._open_calls or address == self._table.me.address:
             if urgent:
                 self._again = address
         elif urgent or not (busy or address in self._called or self._allowance < 1):
-            self._allowance -= 1
+            self._allowance = max(self._allowance - 1, 0)
             self._called[address] = now
-            self._open_calls.add(address)
+            self._open_calls[address] = now
             self.calls.append(address)
 
     def call_ended(self, address: Address, now: float) -> None:
-        self._open_calls.discard(address)
+        self._open_calls.pop(address, None)
+        self._searches.discard(address)
         if address == self._again:
             self._again = None
             self.call(address, now, urgent=True)

@@ -14,6 +14,7 @@ from .settings import NO_BALLOT, Address, Remembered, Settings
 from .table import Table
 
 _TURN_S = 1.0  # the lowest id proposes at once, and each further one this much later
+_PATIENCE_S_MAX = 16.0
 
 
 class Founding:
@@ -24,6 +25,7 @@ class Founding:
         self._table = table
         self._rng = rng
         self._due = math.inf
+        self._patience = _TURN_S / 2
         self._round = 0
         self._proposal: Proposal | None = None
         self._votes: dict[str, Vote] = {}
@@ -59,7 +61,9 @@ class Founding:
         if self._due == math.inf:
             self._due = now + turn
         if self._due <= now:
-            self._due = now + turn + _TURN_S * (1 + self._rng.random())
+            # A ballot may take longer than a turn, and the next one would cut it short.
+            self._patience = min(self._patience * 2, _PATIENCE_S_MAX)
+            self._due = now + turn + self._patience * (1 + self._rng.random())
             self._round = max(self._round, self.remembered.promised[0]) + 1
             self._propose(Proposal(self._cluster, (self._round, me.id)))
 

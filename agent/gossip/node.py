@@ -196,6 +196,8 @@ class Node(Knowledge):
         if (holder := table.holder(table.me.name)) and holder.id != table.me.id:
             self.identity.unverified = holder.address
         table.expire(now)
+        for node in self._forgotten:  # the leader may have been quicker than the verdict
+            table.forget(node)
         self.outsiders.expire(now)
         self._replays.keep_only(table)
         self.skews = {node: skew for node, skew in self.skews.items() if node in table.heartbeats}

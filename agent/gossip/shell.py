@@ -27,7 +27,7 @@ from .node import Node
 from .report import Member
 from .settings import Address, Remembered, Settings
 
-CALL_TIMEOUT_S = 5.0
+CALL_TIMEOUT_S = 10.0
 CALL_BYTES = 32 << 20
 _KNOCK_TIMEOUT_S = 0.5
 _REFRESH_TIMEOUT_S = 0.25

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import itertools
 import socket
 import ssl
 
@@ -77,6 +79,27 @@ def test_idle_connections_are_bounded_and_keep_nobody_out(run, monkeypatch, capl
         await until(lambda: all(map(closed, idlers)))
         for idle in idlers:
             idle.close()
+
+    run(scenario())
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_giving_up_at_any_point_of_a_handshake_leaves_no_log(run, caplog):
+    async def scenario():
+        client = Link(b"key")
+        async with await client.listen("127.0.0.1", 0, echo) as listener:
+            for turns in itertools.count():
+                attempt = asyncio.create_task(client.connect("127.0.0.1", listener.port))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                if attempt.done():
+                    attempt.result().abort()
+                    break
+                attempt.cancel()
+                await asyncio.wait([attempt])
+            await until(lambda: not listener._connections)
+        gc.collect()
 
     run(scenario())
     assert not caplog.records

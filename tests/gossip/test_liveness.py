@@ -143,6 +143,23 @@ def test_the_leader_can_have_a_dead_node_forgotten_but_not_a_live_one():
     assert (first.state_of(second), first.state_of(third)) == ("alive", None)
 
 
+def test_a_node_that_is_forgotten_before_its_verdict_is_dropped_after_it():
+    world = World(1)
+    first, second = world.form(2)
+    second.kill()
+    first.node.set_view(View(1, first.id, (), (), (), forgotten=(second.id,)))
+    world.run_until(lambda: first.state_of(second) is None, 4)
+
+
+def test_hosts_that_start_together_do_not_swamp_each_other_with_calls():
+    world = World(1)
+    world.stream_delay = lambda: 1.5  # as when handshakes wait for a CPU
+    hosts = [world.add(expect=11).start() for _ in range(20)]
+    world.run(2.5)
+    assert world.calls <= len(hosts)
+    world.run_until(lambda: world.agree(hosts), 90, step=0.1)
+
+
 def test_tables_level_off_as_nodes_come_and_go(monkeypatch):
     monkeypatch.setattr(table, "GONE_MAX", 5)
     world = World(1)

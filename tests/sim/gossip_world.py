@@ -12,7 +12,7 @@ from covey.agent.gossip.settings import Remembered, Settings
 from covey.protocol.vitals import Vitals
 
 PORT = 7700
-CALL_TIMEOUT_S = 5.0
+CALL_TIMEOUT_S = 5.0  # of a connection that gets no answer
 VITALS = Vitals(cpus_present=8)
 
 
