@@ -1,0 +1,1 @@
+"""`covey web`: see docs/web.md."""
