@@ -95,7 +95,7 @@ class Cluster:
         self.leaders = {}  # by term
         self._digests = {}  # by epoch and index
         self._reached = {}  # the highest committed index, by term
-        self._lost_disks = {}
+        self.lost_disks = {}
         for number in range(size):
             SimLedger(self.world, self.network, self.nodes, f"n{number}", **tuning).disk.sync = sync
         self.start(self.nodes["n0"], founding=True)
@@ -124,7 +124,7 @@ class Cluster:
         if node.replica:
             node.kill()
         if node.saved:
-            self._lost_disks[Voter(node.name, node.saved.promise.identity)] = node.saved
+            self.lost_disks[Voter(node.name, node.saved.promise.identity)] = node.saved
         node.saved = None
         if machine_too:
             node.machine = None
@@ -199,7 +199,7 @@ class Cluster:
         raft = leader.replica.raft
 
         def stored(voter):
-            saved = self._lost_disks.get(voter) or self.nodes[voter.node].saved
+            saved = self.lost_disks.get(voter) or self.nodes[voter.node].saved
             return not saved or saved.promise.identity != voter.identity or saved.last >= index
 
         sets = (raft.log.voters, raft.log.voters_at(index))
@@ -302,7 +302,9 @@ class Faults:
             self.cluster.wipe(self._victim(), machine_too=self.world.chance(0.5))
 
     def retire(self):
-        if (leader := self.cluster.leader) and not leader.process.paused:
+        # Retiring one voter of three just as another loses its disk gives up the majority too.
+        leader, lost = self.cluster.leader, self.cluster.lost_disks
+        if leader and not leader.process.paused and lost.keys().isdisjoint(leader.replica.raft.log.voters):
             leader.retire(self._victim().name)
 
     def retiring(self):
