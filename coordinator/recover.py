@@ -14,16 +14,17 @@ import msgspec
 from ..protocol.errors import CoveyError, ProtocolError, UsageError
 from ..protocol.framing import Frames
 from ..protocol.launch import Launch
-from .jobs import checkpoint, commands
+from .jobs import checkpoint, commands, integrity
 from .jobs.checkpoint import DamagedError
-from .jobs.store import Store, connect, noticing_damage
+from .jobs.history import History
+from .jobs.store import Store, connect
 from .jobs.table import Table
 from .ledger import engines
 from .storage import FILE_NAME, install, move
 from .vault import Vault
 
 
-def recover(launch: Launch, backup: Path | None) -> dict[str, str]:
+def recover(launch: Launch, backup: Path | None) -> dict[str, str | int]:
     """Work on a copy, so that a source that is refused changes nothing."""
     folder = Path(launch.folder)
     folder.mkdir(0o700, exist_ok=True)
@@ -34,9 +35,8 @@ def recover(launch: Launch, backup: Path | None) -> dict[str, str]:
             install(None, leftover)
         _copy(source, draft, in_use=backup is None)
         with closing(connect(draft)) as database:
-            with noticing_damage():
-                if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                    raise DamagedError(verdict)
+            dropped = integrity.salvage(database)
+            integrity.verify(database)
             head = Store(database, "").head()
             store = Store(database, head.cluster_id if head else launch.cluster_id)
             table, index = store.load()
@@ -46,7 +46,9 @@ def recover(launch: Launch, backup: Path | None) -> dict[str, str]:
                 index = at
             if not table.summary.cluster.founded:
                 raise UsageError(f"{source} holds no cluster; recover on a voter, or --from a backup")
-            _check_key(table, launch.key, source)
+            _check_key(
+                [*table.environments.values(), *History(database).any_environments()], launch.key, source
+            )
             held = hold_everything(table, time.time())
             saved = checkpoint.cut(table)
             saved.index = index
@@ -55,7 +57,7 @@ def recover(launch: Launch, backup: Path | None) -> dict[str, str]:
         move(path, former := folder / "jobs.sqlite.before-recovery")
         try:
             install(draft, path)
-            engines.recover(launch, index, snapshot, time.time(), table.summary.last_grant)
+            term = engines.recover(launch, index, snapshot, time.time(), table.summary.last_grant)
         except BaseException:
             move(former, path)  # the old ledger goes on, and only the old table fits it
             raise
@@ -65,7 +67,9 @@ def recover(launch: Launch, backup: Path | None) -> dict[str, str]:
         for leftover in draft, snapshot:
             install(None, leftover)
     summary = f"recovered {table.summary.last_job} job(s); {held} unfinished are held until `covey release`"
-    return {"cluster_id": store.cluster_id, "summary": summary}
+    if dropped:
+        summary += f"\n{dropped} finished job(s) were damaged in {source}, and are dropped from the history"
+    return {"cluster_id": store.cluster_id, "term": term, "summary": summary}
 
 
 def _copy(source: Path, draft: Path, in_use: bool) -> None:
@@ -76,9 +80,9 @@ def _copy(source: Path, draft: Path, in_use: bool) -> None:
         shutil.copyfile(log, f"{draft}-wal")
 
 
-def _check_key(table: Table, key: bytes, source: Path) -> None:
+def _check_key(environments: list[bytes], key: bytes, source: Path) -> None:
     try:
-        for sealed in list(table.environments.values())[:1]:
+        for sealed in environments[:1]:
             Vault(key).open(sealed)
     except ProtocolError:
         raise UsageError(

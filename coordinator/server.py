@@ -15,12 +15,14 @@ from ..protocol.launch import Figures, Launch, Leadership, Peers
 from ..protocol.link import Link
 from . import rules
 from .backup import Backups
+from .jobs import integrity
 from .jobs.checkpoint import Checkpoint, DamagedError
 from .jobs.store import Store, noticing_damage
 from .leader import Leader
 from .ledger.engines import open_ledger
 from .ledger.interface import Standing
 from .replica import Replica
+from .scrub import Scrubber
 from .storage import Storage
 from .turn import Effect, Session
 from .vault import Vault
@@ -46,6 +48,7 @@ class Server:
         self._replica = Replica(Vault(launch.key), launch.founding, self.storage.index)
         self._ledger = open_ledger(launch, self)
         self._backups = Backups(Path(launch.folder), self._export_everything)
+        self._scrubber = Scrubber(self.storage.path, self._verify, self._can_heal)
         self._rules = rules.Runner(Path(launch.folder))
         self._channels: dict[Session, Channel] = {}
         self._tasks = asyncio.TaskGroup()
@@ -68,6 +71,7 @@ class Server:
             await self._load()
             self._tasks.create_task(self._ledger.run())
             self._tasks.create_task(self._hear_agent())
+            self._tasks.create_task(self._scrubber.run())
             await self._failure
 
     async def _hear_agent(self) -> None:
@@ -107,14 +111,23 @@ class Server:
         self._replica.meters.ledger_sync.observe(seconds)
 
     async def export_snapshot(self, path: Path) -> int:
-        async with self._disk:
-            return await self.storage.call(lambda store: store.export(path))
+        try:
+            return await self._export(path)
+        except DamagedError as error:
+            if self._launch.etcd:
+                raise
+            problem = self._scrubber.note(error)
+            if len(self._replica.standing.voters) > 1:
+                # Another voter lacks its copy, so this one cannot be spared. Let a sound one lead.
+                self._fail(CoveyError(problem))
+            raise OSError(problem) from None
 
     async def import_snapshot(self, path: Path | None) -> None:
         async with self._disk:
             self._replica.replaced(self._replica.saved_index)
             try:
                 await self.storage.replace(path)
+                self._scrubber.problem = None
             finally:
                 self._replica.replaced(self.storage.index)
                 self._end_turn_soon()
@@ -197,7 +210,9 @@ class Server:
 
     def _send_figures(self) -> None:
         self._figures_due = False
-        if (figures := self._replica.figures(self._disk_problem)) != self._figures:
+        figures = self._replica.figures(self._disk_problem)
+        figures = msgspec.structs.replace(figures, problem=figures.problem or self._scrubber.problem)
+        if figures != self._figures:
             self._figures = figures
             self._agent.send(figures)
 
@@ -229,6 +244,33 @@ class Server:
         self._saved.set()
         self._end_turn_soon()
 
+    async def _verify(self) -> None:
+        try:
+            async with self._disk:
+                await self.storage.call(lambda store: integrity.verify(store.database))
+        finally:
+            self._end_turn_soon()
+
+    def _can_heal(self) -> bool:
+        """Whether the cluster goes on without this voter's table, and can give it a new one."""
+        standing, peers = self._replica.standing, self._replica.peers
+        alive = (node in peers and peers[node].state == "alive" for node in standing.voters)
+        redundant = self._launch.etcd is not None or (len(standing.voters) > 2 and all(alive))
+        return redundant and standing.leader is not None
+
+    def _met_damage(self, error: DamagedError) -> CoveyError | None:
+        """Gives what to tell a client. With None this process ends, and the client asks its successor."""
+        if not self._can_heal():
+            return CoveyError(self._scrubber.note(error))
+        self._fail(error)
+        return None
+
+    async def _export(self, path: Path) -> int:
+        """Checked first, or damage would spread to every copy."""
+        await self._verify()
+        async with self._disk:
+            return await self.storage.call(lambda store: store.export(path))
+
     async def _export_everything(self, path: Path) -> None:
         """A snapshot with all that has been acknowledged so far."""
         wanted = self._replica.index
@@ -239,7 +281,10 @@ class Server:
             self._saved.clear()
             self._end_turn_soon()
             await self._saved.wait()
-        await self.export_snapshot(path)
+        try:
+            await self._export(path)
+        except DamagedError as error:
+            raise self._met_damage(error) or UnavailableError("the coordinator is damaged") from None
 
     # Other nodes.
 
@@ -280,14 +325,10 @@ class Server:
             with noticing_damage():
                 leader.receive(session, message)
         except DamagedError as error:
-            # With other voters, starting again heals it. Alone, the unharmed part is all there is.
-            if isinstance(message, cluster.Ask) and len(self._replica.standing.voters) == 1:
-                problem = CoveyError(
-                    f"{self.storage.path} is damaged ({error}); restore a backup with `coveyd recover`"
-                )
-                leader.desk.waits.refuse(session, message.request.id, problem)
-            else:
+            if not isinstance(message, cluster.Ask):
                 self._fail(error)
+            elif problem := self._met_damage(error):
+                leader.desk.waits.refuse(session, message.request.id, problem)
         except Exception as error:
             self._fail(error)
         self._end_turn_soon()

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 import msgspec
 
@@ -23,10 +23,14 @@ def pack(value: object) -> bytes:
     return zlib.crc32(body).to_bytes(4) + body
 
 
+def is_intact(data: object) -> TypeGuard[bytes]:
+    return isinstance(data, bytes) and zlib.crc32(memoryview(data)[4:]).to_bytes(4) == data[:4]
+
+
 def unpack(data: object, decoder: msgspec.msgpack.Decoder[T]) -> T:
-    if not isinstance(data, bytes) or zlib.crc32(body := memoryview(data)[4:]).to_bytes(4) != data[:4]:
+    if not is_intact(data):
         raise DamagedError("a record fails its checksum")
-    return decoder.decode(body)
+    return decoder.decode(memoryview(data)[4:])
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import subprocess
 from typing import NamedTuple
 
 import psutil
@@ -37,6 +38,19 @@ def _families(pids):
         with contextlib.suppress(psutil.NoSuchProcess):
             found |= {process := psutil.Process(pid), *process.children(recursive=True)}
     return found
+
+
+def recover(node, *options, check=True):
+    cluster = node.cluster
+    command = [*cluster.coveyd, "recover", "--dir", node.dir, "--key-file", cluster.key_file, *options]
+    done = subprocess.run(command, env=cluster.environment, capture_output=True, text=True, timeout=60)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def forget(cluster, node):
+    """As soon as the leader agrees that it is not running."""
+    wait_until(lambda: cluster.forget(node.name) is None, f"{node.name} to be forgotten")
 
 
 def crashes(cluster):
@@ -94,6 +108,7 @@ class Gate:
 
     def __init__(self, folder):
         self._folder = folder
+        folder.mkdir(exist_ok=True)
         self._lock = (folder / "gate").open("w")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
 
