@@ -45,6 +45,7 @@ class Link:
         self._client = _context(ssl.PROTOCOL_TLS_CLIENT, certificate, private)
         self._server = _context(ssl.PROTOCOL_TLS_SERVER, certificate, private)
         self._server.num_tickets = 0
+        logging.getLogger("asyncio").addFilter(_is_news)
 
     async def connect(self, host: str, port: int, timeout: float = CONNECT_TIMEOUT_S) -> Channel:
         """`host` is an IP address. Raises OSError, such as TimeoutError or `WrongKeyError`."""
@@ -96,6 +97,13 @@ def _hang_up(connected: socket.socket) -> None:
 def _discard(handshake: asyncio.Task[_Streams]) -> None:
     if not handshake.cancelled() and handshake.exception() is None:
         handshake.result()[1].transport.abort()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop logs a traceback if a connection closes just as its handshake ends. That is no fault."""
+    error = record.exc_info and record.exc_info[1]
+    closed = isinstance(error, RuntimeError) and "the handler is closed" in str(error)
+    return not (closed and str(record.msg).startswith("Fatal error on SSL protocol"))
 
 
 def bind(host: str, port: int, kind: socket.SocketKind) -> socket.socket:
