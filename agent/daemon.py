@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 import os
 import secrets
 import signal
 import socket
 import time
-from collections.abc import Coroutine, Generator, Sequence
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from ..protocol.grants import ToKeeper
 from ..protocol.launch import Launch, Leadership, Peer
 from ..protocol.node import NodeInfo
 from . import folder as folders
+from . import ports
 from .children import Coordinator, launch_message
 from .config import Config
 from .folder import Folder
@@ -38,6 +38,7 @@ from .stop import STOP_SIGNAL
 from .streams import Streams
 from .uplink import Uplink
 from .values import Address
+from .verdicts import Verdicts
 from .window import Window
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Daemon:
         self._ending = asyncio.Event()
         self._admitted = asyncio.Event()
         self._leaving = False
+        self._verdicts = Verdicts()
         self._unhealthy: str | None = None
         self._refusal: str | None = None
         folder.on_trouble = self._health_changed
@@ -164,12 +166,12 @@ class Daemon:
 
     async def _bind(self) -> None:
         host, port = self.config.listen
-        with _explained(self.config.listen, "--listen"):
+        with ports.explained(self.config.listen, "--listen"):
             await self.gossip.start()
         if self.config.may_vote:
-            with _explained(Address(host, port + 1), "--listen, whose next port is the coordinator's"):
+            with ports.explained(Address(host, port + 1), "--listen, whose next port is the coordinator's"):
                 link.bind(host, port + 1, socket.SOCK_STREAM).close()
-        with _explained(self.config.metrics_address, "--metrics"):
+        with ports.explained(self.config.metrics_address, "--metrics"):
             await self._metrics.start(*self.config.metrics_address)
 
     def _check_copy(self) -> None:
@@ -229,6 +231,7 @@ class Daemon:
 
     def _members_changed(self, members: list[Member]) -> None:
         self.coordinator.tell(_as_peers(members))
+        self._verdicts.note(one for one in members if one.id != self.info.id)
         for member in members:
             if member.liveness in ("dead", "left"):
                 self.streams.cut(member.id)
@@ -269,7 +272,7 @@ class Daemon:
         reasons = (
             self.host.unhealthy,
             self.folder.trouble,
-            self.keeper and self.keeper.trouble,
+            self.keeper.trouble if self.keeper and not self._leaving else None,
             figures.problem if figures and figures.unhealthy else None,
         )
         unhealthy = "; ".join(filter(None, reasons)) or None
@@ -379,16 +382,3 @@ async def _feed_watchdog() -> None:
     while period.isdigit() and int(period):
         notify("WATCHDOG=1")
         await asyncio.sleep(int(period) / 1e6 / 3)
-
-
-@contextlib.contextmanager
-def _explained(address: Address, option: str) -> Generator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = {
-            errno.EADDRINUSE: f"port {address.port} is already in use, perhaps by another coveyd",
-            errno.EADDRNOTAVAIL: "this host has no such address",
-            errno.EACCES: "a port below 1024 needs root",
-        }.get(error.errno or 0, error.strerror or str(error))
-        raise CoveyError(f"cannot listen on {address}: {cause}; change {option}") from None

@@ -5,6 +5,7 @@ import subprocess
 
 import msgspec
 
+from ..protocol.cluster import View
 from ..protocol.errors import CoveyError, UsageError
 from ..protocol.framing import frame
 from . import keyfile, values
@@ -17,6 +18,7 @@ from .gossip.settings import Remembered
 class _Recovered(msgspec.Struct):
     cluster_id: str
     summary: str
+    term: int
 
 
 def recover(config: Config, backup: str | None) -> str:
@@ -44,7 +46,10 @@ def recover(config: Config, backup: str | None) -> str:
             raise CoveyError(done.stderr.decode(errors="replace").strip() or "the recovery was killed")
         result = msgspec.json.decode(done.stdout, type=_Recovered)
         member = Remembered(cluster_id=result.cluster_id, peers=remembered.peers)
-        asyncio.run(folder.store(gossip=member, view=None))
+        # With the new term remembered, no leader of the old cluster can have this ledger removed.
+        node = folder.state.node
+        view = View(result.term, node, voters=(node,), coordinators=(node,), digests=())
+        asyncio.run(folder.store(gossip=member, view=view, voter_names={node: config.name}))
     finally:
         folder.close()
     return f"{result.summary}\nNow start this node's daemon."

@@ -44,6 +44,7 @@ def test_three_nodes_stream_output_and_outlive_their_leader(cluster):
     leader.kill("agent")
     has_problem(here, f"{leader.name} is dead")
     assert here.status()["health"] == "degraded"
+    wait_until(lambda: f"{leader.name} is dead" in here.log(), "the verdict to be logged")
 
 
 @pytest.mark.slow
