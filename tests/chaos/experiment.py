@@ -100,6 +100,7 @@ def _task_processes(cluster):
 def _counts(history, workload):
     tasks = [task for tasks in history.tasks.values() for task in tasks]
     starts = Counter((line.job, line.task) for line in history.lines if line.event == "start")
+    leased = {order.name for order in history.orders if "rerun_lost" in order.options}
     return {
         "jobs": len(history.jobs),
         "repeated submissions": sum(len(order.ids) - 1 for order in history.orders),
@@ -107,5 +108,6 @@ def _counts(history, workload):
         "tasks": len(tasks),
         "tasks that started": len(starts),
         "further attempts": starts.total() - len(starts),
+        "of those by --rerun-lost": sum(count - 1 for (job, _), count in starts.items() if job in leased),
         **Counter(task.state for task in tasks),
     }
