@@ -9,7 +9,7 @@ from . import cells
 from .cells import with_state
 from .commands import Assign, Record
 from .describe import finished_task
-from .records import Block, Grant, Job, Progress, Run
+from .records import Block, Grant, Job, Run
 from .state import State
 
 BACKOFF_S_MIN, BACKOFF_S_MAX = 1.0, 60.0
@@ -33,7 +33,8 @@ def assign(state: State, command: Assign) -> None:
         runs.append(
             Run(job_id, first, count, cells.attempts(cell) + 1, cells.losses(cell) < job.spec.rerun_lost)
         )
-        progress.cursor = _next_queued(progress)
+        if not job.spec.each_node:
+            progress.cursor = first + count
         if progress.started is None:
             progress.started = state.time
         if command.node not in progress.sites:
@@ -50,16 +51,19 @@ def assign(state: State, command: Assign) -> None:
     state.unsaved.grants.add(command.grant)
 
 
-def _next_queued(progress: Progress) -> int:
-    runs = progress.tasks.runs(progress.cursor, progress.tasks.size)
-    return next((start for start, _, cell in runs if cell & cells.STATE == cells.QUEUED), progress.tasks.size)
-
-
 def owned(job: Job, run: Run) -> Iterator[tuple[int, int, int]]:
     """The runs of cells whose present attempt is still this one."""
     for start, stop, cell in list(job.progress.tasks.runs(run.first, run.first + run.count)):
         if cell & cells.STATE in cells.ON_NODE and cells.attempts(cell) == run.attempt:
             yield start, stop, cell
+
+
+def unconfirmed(state: State, job: int) -> Iterator[Run]:
+    """The job's runs that may be alive on a node, those that it has given up included."""
+    for grant in state.grants.values():
+        for run in grant.runs:
+            if run.job == job and not (grant.gated or (run.leased and run.void)):
+                yield run
 
 
 def live_runs(state: State, grant: Grant) -> list[tuple[Job, Run]]:
@@ -146,7 +150,11 @@ def _next_cell(job: Job, grant: Grant, cell: int, outcome: Outcome) -> int:
         return with_state(cell, cells.CANCELLED)
     if cell & cells.STATE == cells.CANCELLING:
         return with_state(cell, cells.FAILED)
-    unstarted = ending is Ending.DECLINED or (ending is Ending.EVICTED and outcome.started is None)
+    unstarted = (
+        ending is Ending.DECLINED
+        or (ending is Ending.EVICTED and outcome.started is None)
+        or (ending is Ending.LOST and grant.gated)
+    )
     bound_to_node = ending is Ending.DECLINED and job.spec.each_node
     if unstarted and not bound_to_node and (not job.spec.gang or (grant.gated and not grant.evicted)):
         return requeued(job, cell) - cells.ATTEMPT
@@ -213,6 +221,10 @@ def _evict_gang(state: State, job: Job, culprit: Grant, reason: str) -> None:
             evict(state, grant, reason)
 
 
+def latest_attempt(job: Job) -> int:
+    return max(map(cells.attempts, job.progress.tasks.values))
+
+
 def regroup(state: State, job: Job) -> None:
     """Once no task of a gang is left on a node, start all of it again, if a failure earned that."""
     progress = job.progress
@@ -222,7 +234,7 @@ def regroup(state: State, job: Job) -> None:
     if progress.tally[cells.CANCELLED] or progress.tally[cells.DROPPED]:
         return
     runs = list(progress.tasks.runs(0, progress.tasks.size))
-    cell = with_state(runs[0][2] % cells.FAILURE, cells.HELD if progress.held else cells.BACKOFF)
+    cell = (cells.HELD if progress.held else cells.BACKOFF) + latest_attempt(job) * cells.ATTEMPT
     cell += max(cells.failures(old) for _, _, old in runs) * cells.FAILURE
     cell += max(cells.losses(old) for _, _, old in runs) * cells.LOSS
     for start, stop, old in runs:

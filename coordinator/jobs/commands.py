@@ -59,7 +59,7 @@ class Assign(_Command, tag=7, frozen=True):
     grant: int
     node: str
     allocation: Allocation
-    runs: list[tuple[int, int, int]]  # job, first position, count; each within one run of queued cells
+    runs: list[tuple[int, int, int]]  # job, first position, count; of its first run of queued cells
 
 
 class Open(_Command, tag=8, frozen=True):

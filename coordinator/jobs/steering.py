@@ -27,22 +27,35 @@ def steer(state: State, job: Job, action: Action, start: int, stop: int, text: s
     if retry and job.spec.gang:
         changes = {**CHANGES["retry_lost"], cells.SUCCEEDED: cells.QUEUED}
     if action in ("cancel", "fail"):
-        progress.reason = text
+        progress.reason, progress.gang_again = text, False
     elif retry:
         progress.retry_token, progress.failure, progress.declined = text, None, ()
         progress.held = progress.gang_again = False
+        if progress.started is None:
+            _await_dependencies(state, job)
     elif stop - start == progress.tasks.size:
         progress.held = action == "hold"
+    shared = attempts.latest_attempt(job) * cells.ATTEMPT if retry and job.spec.gang else 0
     for first, end, cell in list(progress.tasks.runs(start, stop)):
         if (new := changes.get(cell & cells.STATE)) is not None:
             # A retry starts the automatic ones afresh, but attempts count on, for tasks to fence with.
-            state.move(job, first, end, cell, with_state(cell % cells.FAILURE if retry else cell, new))
+            counters = (shared or cell % cells.FAILURE) if retry else cell
+            state.move(job, first, end, cell, with_state(counters, new))
     if action in ("cancel", "retry_lost"):
         for grant in list(job.grants.values()):
             if action == "cancel" and grant.lost:
                 _cancel_silent(state, job, grant.id, start, stop, text)
             attempts.disown(state, job, grant)
     state.touch(job)
+
+
+def _await_dependencies(state: State, job: Job) -> None:
+    """They may have been retried too."""
+    progress, spec = job.progress, job.spec
+    awaited = tuple(id for id in dict.fromkeys((*spec.after_ok, *spec.after_any)) if id in state.jobs)
+    for id in awaited:
+        state.dependents.setdefault(id, []).append(progress.id)
+    progress.waiting_for = awaited
 
 
 def _cancel_silent(state: State, job: Job, grant_id: int, start: int, stop: int, reason: str) -> None:

@@ -8,9 +8,9 @@ from ...protocol.errors import CoveyError, DeniedError, NotFoundError, RefusedEr
 from ...protocol.job import JobSpec
 from ...protocol.views import Explanation, JobView
 from ..dispatch import demand_for
-from ..jobs import cells, commands, indexes, steering
+from ..jobs import attempts, cells, commands, indexes, steering
 from ..jobs.describe import some_of
-from ..jobs.records import Progress
+from ..jobs.records import Job, Progress
 from ..jobs.table import broken_dependency
 from ..placement.scheduler import Scheduler
 from ..roster import Roster
@@ -134,6 +134,9 @@ class JobRequests:
             token, _, done = progress.retry_token.rpartition(" ")
             if not (request.token and token == request.token and number <= int(done)):
                 self._check_retry(progress, bool(job.spec.gang), action, start, stop)
+                self._check_dependencies(job)
+                if action == "retry":
+                    self._check_dead(progress, start, stop)
                 self._revive(progress.id)
                 self._turn.do(commands.Steer(progress.id, action, start, stop, f"{request.token} {number}"))
         elif progress.id in self._table.jobs:
@@ -158,6 +161,24 @@ class JobRequests:
             raise RefusedError(f"job {progress.id} has no failed or cancelled task to retry")
         if not set(progress.targets[start:stop]) <= self._table.nodes.keys():
             raise RefusedError(f"a node of job {progress.id} has been forgotten; submit the job again")
+
+    def _check_dependencies(self, job: Job) -> None:
+        id, after_ok = job.progress.id, [] if job.progress.started else list(job.spec.after_ok)
+        for other in self._catalog.lookup(after_ok).values():
+            if other.concluded and broken_dependency(job.spec, other):
+                raise RefusedError(
+                    f"job {id} is to run after job {other.id} has succeeded, which ended as "
+                    f"{other.final_state}; run `covey retry {other.id}` first"
+                )
+
+    def _check_dead(self, progress: Progress, start: int, stop: int) -> None:
+        for run in attempts.unconfirmed(self._table, progress.id):
+            shared = progress.tasks.runs(max(start, run.first), min(stop, run.first + run.count))
+            if any(cell & cells.STATE == cells.CANCELLED for _, _, cell in shared):
+                raise RefusedError(
+                    f"job {progress.id} was cancelled while its node was silent, and may still be alive; "
+                    f"`covey retry --lost {progress.id}` runs it again all the same"
+                )
 
     def _revive(self, id: int) -> None:
         if id in self._table.jobs:
