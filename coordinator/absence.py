@@ -18,6 +18,7 @@ FORGET_AFTER_S = 24 * 3600.0
 ABSENT_NODES_MAX = 256  # beyond the number of those present
 _AWAY_AFTER_S = 3.0
 _OWN_STALL_S = 2.0
+_NODES_A_TURN = 100
 
 
 class Absences:
@@ -29,6 +30,7 @@ class Absences:
         self._dead_since: dict[str, float] = {}
         self._drains = {id: None for id, node in self._table.nodes.items() if node.drain_deadline is not None}
         self._swept = turn.now
+        self._unswept: list[str] = []
         self.retired: list[str] = []  # for the ledger
         turn.after(SWEEP_S, self._sweep)
 
@@ -82,7 +84,6 @@ class Absences:
 
     def _sweep(self) -> None:
         now = self._turn.now
-        self._turn.after(SWEEP_S, self._sweep)
         if (stall := now - self._swept) > _OWN_STALL_S:
             # This process was the silent one, and the others' messages are still unread.
             for session in self._roster.sessions.values():
@@ -90,15 +91,26 @@ class Absences:
             for since in self._silent_since, self._dead_since:
                 since.update({node: min(at + stall, now) for node, at in since.items()})
         self._swept = now
-        for session in [s for s in self._roster.sessions.values() if now - s.heard > SESSION_TIMEOUT_S]:
-            self.close(session)
-        for node, since in list(self._silent_since.items()):
-            self._judge(self._table.nodes[node], now - since)
-        self._enforce_drains()
-        self._forget_the_long_gone()
+        if not self._unswept:
+            self._unswept = [
+                id for id, s in self._roster.sessions.items() if now - s.heard > SESSION_TIMEOUT_S
+            ]
+            self._unswept += self._silent_since
+        for _ in range(min(len(self._unswept), _NODES_A_TURN)):
+            node = self._unswept.pop()
+            if (session := self._roster.sessions.get(node)) and now - session.heard > SESSION_TIMEOUT_S:
+                self.close(session)
+            if (since := self._silent_since.get(node)) is not None:
+                self._judge(self._table.nodes[node], now - since)
+        if not self._unswept:
+            self._enforce_drains()
+            self._forget_the_long_gone()
+        self._turn.after(0 if self._unswept else SWEEP_S, self._sweep)
 
     def _judge(self, node: Node, silence: float) -> None:
         id, name = node.info.id, node.info.name
+        if silence > _AWAY_AFTER_S:
+            self._tracker.disband_gangs(id)
         for grant in self._tracker.grants_on(id):
             if not grant.lost and silence > grant.lost_after * CLOCK_DRIFT + LEASE_MARGIN_S:
                 self._turn.do(commands.Lose(grant.id))
@@ -110,8 +122,6 @@ class Absences:
             self._turn.note(
                 *(("left", f"{name} left") if state == "left" else ("silent", f"{name} fell silent")), name
             )
-        if silence > _AWAY_AFTER_S:
-            self._tracker.disband_gangs(id)
         if node.info.role == "watchdog" and not node.replaced:
             if state in ("alive", "suspect"):
                 self._dead_since.pop(id, None)

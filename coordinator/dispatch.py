@@ -62,8 +62,6 @@ class Dispatcher:
         self._wakes: dict[int, float] = {}
         self._declines_checked: dict[int, int] = {}
         self._paces: dict[Hashable, _Pace] = {}
-        for grant in self._table.grants.values():
-            self._book(grant)
 
     def demand(self, job: Job) -> Demand:
         progress, spec = job.progress, job.spec
@@ -251,7 +249,7 @@ class Dispatcher:
         id = max(table.summary.last_grant, turn.term >> 32 << 32) + 1
         turn.do(commands.Assign(id, node, allocation, spans))
         grant = table.grants[id]
-        self._book(grant)
+        self.book(grant)
         environments: dict[bytes, int] = {}
         runs: list[grants.Run] = []
         for run in grant.runs:
@@ -272,7 +270,7 @@ class Dispatcher:
         binding = _binding_type(table.jobs[spans[0][0]].spec.needs.binding)
         turn.send(self._roster.sessions[node], grants.Grant(id, allocation, opened, runs, binding, gang))
 
-    def _book(self, grant: Grant) -> None:
+    def book(self, grant: Grant) -> None:
         started = self._turn.now - max(self._turn.wall - grant.since, 0.0)
         self._scheduler.book(grant.id, grant.node, grant.user, grant.allocation, started, grant.time_limit)
 

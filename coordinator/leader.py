@@ -38,12 +38,31 @@ class Leader:
         self.desk = Desk(
             turn, history, vault, scheduler, roster, self._dispatcher, self._tracker, self.absences
         )
-        self._awaited = {id for id in self._table.nodes if roster.gossip_state(id) == "alive"}
-        turn.after(_GATHER_S, self._awaited.clear)
+        self._founding = founding or Founding(1, allow_watchdog=False)
+        self._awaited: set[str] = set()
+        self._unlisted = list(self._table.nodes)[::-1]
+        self._unbooked = list(self._table.grants.values())[::-1]
+
+    def prepare(self, steps: int) -> bool:
+        """Tell the scheduler of some nodes and grants. Until this gives True, call only `peers_changed`."""
+        for _ in range(steps):
+            if self._unlisted:
+                self.roster.refresh(self._unlisted.pop())
+            elif self._unbooked:
+                self._dispatcher.book(self._unbooked.pop())
+            else:
+                self._open()
+                return True
+        return False
+
+    def _open(self) -> None:
+        roster, founding = self.roster, self._founding
+        alive = [id for id, peer in roster.peers.items() if peer.state == "alive"]
+        self._awaited.update(id for id in alive if id in self._table.nodes)
+        self.turn.after(_GATHER_S, self._awaited.clear)
+        self.peers_changed([id for id in alive if id not in self._table.nodes])
         if not roster.cluster.founded:
-            founding = founding or Founding(1, allow_watchdog=False)
             roster.amend(founded=True, expect=founding.expect, allow_watchdog=founding.allow_watchdog)
-        self.peers_changed(list(peers))
 
     def observe(self, standing: Standing) -> None:
         before, self.roster.standing, self.roster.stale = self.roster.standing, standing, True

@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ..protocol import grants
-from ..protocol.launch import Figures, Founding, Peer
+from ..protocol.launch import Figures, Founding, Leadership, Peer
 from .figures import Meters
 from .jobs import cells, checkpoint, describe
 from .jobs.checkpoint import Checkpoint
@@ -21,9 +21,12 @@ from .vault import Vault
 
 CHECKPOINT_S = 1.0
 _CHECKPOINT_JOBS = 2000
+_CHECKPOINT_GRANTS = 10_000
 _CHECKPOINT_BYTES = 16 << 20
 _IDLE_ENTRIES = 1000  # of fences, which change nothing, before they earn a checkpoint
 _FENCE_BYTES = 16
+_PREPARING_STEPS = 500  # a turn; a long one would cost a new leader its majority
+_CENSUS_S = 0.05  # between two counts, for each thousand jobs and grants that they go through
 
 
 @dataclass(slots=True)
@@ -45,8 +48,10 @@ class Work:
 
 
 class Replica:
-    def __init__(self, vault: Vault, founding: Founding | None, saved_index: int) -> None:
-        self._vault, self._founding = vault, founding
+    def __init__(
+        self, vault: Vault, founding: Founding | None, saved_index: int, *, steps: int = _PREPARING_STEPS
+    ) -> None:
+        self._vault, self._founding, self._steps = vault, founding, steps
         self.meters = Meters()
         self.peers: dict[str, Peer] = {}
         self.standing = Standing()
@@ -57,6 +62,10 @@ class Replica:
         self._tail: deque[tuple[int, bytes]] = deque()  # committed since the checkpoint
         self._tail_bytes = 0
         self._term: int | None = None
+        self._preparing: Leader | None = None
+        self._founded = False  # as far as the leader knows it to be committed
+        self._census: tuple[dict[str, int], float | None] = {}, None
+        self._census_due = 0.0
         self._proposals: deque[_Proposal] = deque()
         self._work = Work()
         self._candidates: tuple[str, ...] | None = None
@@ -81,7 +90,7 @@ class Replica:
         self._tail.append((index, entry))
         self._tail_bytes += len(entry)
         if self.leader:
-            proposal = self._proposals.popleft()
+            proposal, self._founded = self._proposals.popleft(), True
             self._work.effects += proposal.effects
             if granted := sum(isinstance(message, grants.Grant) for _, message in proposal.effects):
                 self.meters.dispatch_latency.observe(now - proposal.at, granted)
@@ -97,7 +106,7 @@ class Replica:
         """Every session ends with this, and whatever was held back for it is dropped."""
         if self.leader and (self._proposals or self.leader.turn.take()[0]):
             self.table, self._saving, self._work.checkpoint = None, None, None
-        self.leader = self._term = self._candidates = None
+        self.leader = self._preparing = self._term = self._candidates = None
         self._proposals.clear()
 
     def observe(self, standing: Standing) -> None:
@@ -109,19 +118,33 @@ class Replica:
 
     def set_peers(self, peers: list[Peer]) -> None:
         self.peers.update((peer.id, peer) for peer in peers)
-        if self.leader:
-            self.leader.peers_changed([peer.id for peer in peers])
+        if leader := self.leader or self._preparing:
+            leader.peers_changed([peer.id for peer in peers])
+
+    def leadership(self, node: str) -> Leadership:
+        """For the agent of this node, which stops passing on `Founding` once it has heard of a leader."""
+        standing = self.standing
+        pending = standing.leader == node and not (self.leader and self._founded)
+        return Leadership(standing.term, None if pending else standing.leader)
 
     def tick(self, now: float, wall: float) -> Leader | None:
         """Call before anything that may reach the leader."""
         if self.leader:
             self.leader.turn.now, self.leader.turn.wall = now, wall
-        elif self._term is not None and self.table and self._history:
-            turn = Turn(self.table, self._term, now, wall)
-            self.leader = Leader(turn, self._history, self._vault, self.meters, self.peers, self._founding)
-            if self.standing.term == self._term:
-                self.leader.observe(self.standing)
+        elif self._term is not None and self.table and self._history and not self._preparing:
+            turn, self._founded = Turn(self.table, self._term, now, wall), self.table.summary.cluster.founded
+            self._preparing = Leader(
+                turn, self._history, self._vault, self.meters, self.peers, self._founding
+            )
+            self._prepare(self._preparing, now, wall)
         return self.leader
+
+    def _prepare(self, leader: Leader, now: float, wall: float) -> None:
+        leader.turn.now, leader.turn.wall = now, wall
+        if leader.prepare(self._steps):
+            self.leader, self._preparing, self._census_due = leader, None, now
+            if self.standing.term == self._term:
+                leader.observe(self.standing)
 
     def take_effects(self) -> list[Effect]:
         effects, self._work.effects = self._work.effects, []
@@ -130,6 +153,8 @@ class Replica:
     def finish(self, now: float, wall: float) -> Work:
         """End a turn of the event loop."""
         work = self._work
+        if self._preparing:
+            self._prepare(self._preparing, now, wall)
         if leader := self.tick(now, wall):
             work.entry, effects = leader.finish()
             if work.entry is not None:
@@ -156,6 +181,7 @@ class Replica:
         if (
             self.checkpoint_wanted
             or len(self.table.unsaved.jobs) >= _CHECKPOINT_JOBS
+            or len(self.table.unsaved.grants) >= _CHECKPOINT_GRANTS
             or self._tail_bytes > _CHECKPOINT_BYTES
         ):
             return self._cut_at
@@ -178,17 +204,24 @@ class Replica:
             self._tail_bytes -= len(self._tail.popleft()[1])
 
     def deadline(self) -> float | None:
+        if self._preparing:
+            return self._preparing.turn.now
         times = self.leader.deadline() if self.leader else None, self._checkpoint_due()
         return min((at for at in times if at is not None), default=None)
 
-    def figures(self, problem: str | None) -> Figures:
-        meters, table = self.meters, self.table if self.leader else None
-        tasks: dict[str, int] = {}
-        oldest = None
-        if table:
-            tasks = describe.count_all_states(table)
+    def _take_census(self, turn: Turn) -> tuple[dict[str, int], float | None]:
+        """Tasks by state, and since when the oldest job waits. A large table is counted less often."""
+        if turn.now >= self._census_due:
+            table = turn.table
+            self._census_due = turn.now + (len(table.jobs) + len(table.grants)) // 1000 * _CENSUS_S
             waiting = (job.progress for job in table.jobs.values())
             oldest = next((p.submitted for p in waiting if p.tally[cells.QUEUED] and not p.waiting_for), None)
+            self._census = describe.count_all_states(table), oldest
+        return self._census
+
+    def figures(self, problem: str | None) -> Figures:
+        meters, table = self.meters, self.table if self.leader else None
+        tasks, oldest = self._take_census(self.leader.turn) if self.leader else ({}, None)
         return Figures(
             *(meters.elections, self.index, meters.ledger_sync.histogram()),
             *(problem or self.standing.problem, bool(problem) or self.standing.disk_failed),

@@ -36,8 +36,6 @@ class Roster:
         self.stale = True  # the view, the candidates or the cluster's record may have changed
         self._hosts: dict[str, Host] = {}
         self._drained = {id: None for id, node in self._table.nodes.items() if node.drained}
-        for node in self._table.nodes:
-            self.refresh(node)
 
     @property
     def cluster(self) -> Cluster:

@@ -199,9 +199,7 @@ class Server:
             channel.flush()
 
     def _tell_agent(self) -> None:
-        standing = self._replica.standing
-        pending = standing.leader == self._launch.node and not self._replica.leader
-        if (leadership := Leadership(standing.term, None if pending else standing.leader)) != self._announced:
+        if (leadership := self._replica.leadership(self._launch.node)) != self._announced:
             self._announced = leadership
             self._agent.send(leadership)
         if not self._figures_due:

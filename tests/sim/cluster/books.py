@@ -20,6 +20,7 @@ class Books:
         self._world, self._judge = world, judge
         self._rightful = set()  # entries of leaders that had not been succeeded
         self._blocks_seen = {}
+        self._stopped = {}  # jobs, by what was done to all their tasks
         self._granted, self._sent = {}, set()
 
     def job(self, id):
@@ -43,12 +44,24 @@ class Books:
         table.time = decoded.time
         for command in decoded.commands:
             self._world.trace(command)
-            if isinstance(command, commands.Add):
-                require((command.user, command.spec.token) not in table.tokens, "a token makes one job")
-            elif isinstance(command, commands.Assign):
-                self._granted[command.grant] = command.node
+            self._vet(command)
             for job in table.apply(command):
                 self._review(job)
+
+    def _vet(self, command):
+        match command:
+            case commands.Add():
+                require((command.user, command.spec.token) not in self.table.tokens, "a token makes one job")
+            case commands.Assign():
+                self._granted[command.grant] = command.node
+                stopped = any(self._stopped.get(job) for job, _, _ in command.runs)
+                require(not stopped, "a job that was cancelled or held is granted nothing")
+            case commands.Steer(job, "cancel" | "hold" as action, 0, stop):
+                if stop == self.job(job).progress.tasks.size and self._stopped.get(job) != "cancel":
+                    self._stopped[job] = action
+            case commands.Steer(job, action):
+                if action.startswith("retry") or (action, self._stopped.get(job)) == ("release", "hold"):
+                    self._stopped.pop(job, None)
 
     def _review(self, job):
         progress = job.progress

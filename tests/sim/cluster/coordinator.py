@@ -12,7 +12,6 @@ from covey.coordinator.replica import Replica
 from covey.coordinator.turn import Session
 from covey.coordinator.vault import Vault
 from covey.protocol import cluster
-from covey.protocol.launch import Leadership
 
 from ..ledger import SimLedger
 from .wire import End
@@ -75,7 +74,7 @@ class Coordinator:
         self._folder, self._ledger, self._judge = host.folder, host.folder.ledger, host.cluster.judge
         if not self._folder.store:
             self._folder.install(None)
-        self.replica = Replica(VAULT, founding, self._folder.index)
+        self.replica = Replica(VAULT, founding, self._folder.index, steps=host.cluster.preparing_steps)
         self._sessions, self._ends = {}, {}
         self._disk_queue = deque()
         self._turn_due = self._loading = False
@@ -185,9 +184,7 @@ class Coordinator:
                 end.send(message)
 
     def _tell_agent(self):
-        standing = self.replica.standing
-        pending = standing.leader == self.host.id and not self.replica.leader
-        if (leadership := Leadership(standing.term, None if pending else standing.leader)) != self._announced:
+        if (leadership := self.replica.leadership(self.host.id)) != self._announced:
             self._announced = leadership
             self.host.agent_process.after(0, self.host.agent.leadership_changed, leadership)
 

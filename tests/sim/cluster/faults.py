@@ -30,10 +30,14 @@ class Faults:
         while not world.run(min(self.random.expovariate(1 / gap), end - world.now)) and world.now < end:
             if world.chance(0.5) and world.run(1, lambda index=books.index: books.index > index):
                 world.run(self.random.uniform(0, 3) * (self.cluster.network.delay + self.cluster.sync))
-            kind, host = self.random.choice(self._kinds), self._victim()
-            world.trace(f"FAULT {kind.__name__} {host}")
-            self.cluster.judge.seen[f"fault: {kind.__name__}"] += 1
-            kind(host)
+            self.strike()
+
+    def strike(self):
+        self.world.run(self.random.uniform(0, 1e-4))
+        kind, host = self.random.choice(self._kinds), self._victim()
+        self.world.trace(f"FAULT {kind.__name__} {host}")
+        self.cluster.judge.seen[f"fault: {kind.__name__}"] += 1
+        kind(host)
 
     def stop(self):
         for key in list(self._repairs):
@@ -91,7 +95,7 @@ class Faults:
     def wedge(self, host):
         for runner in list(host.runners.values())[:1]:
             runner.wedge()
-            self._later(runner.unwedge)
+            self._later(runner.unwedge, longest=self.random.choice((None, 40.0)))
 
     # The network and the clock
 
@@ -105,8 +109,10 @@ class Faults:
 
     def strand(self, host):
         """Silence a node for longer than its jobs' patience, and have their owners do something about it."""
+        if self.cluster.cuts:
+            return
         others = [other for other in self.cluster.present if other is not host]
-        self._cut([host], others, both_ways=self.world.chance(0.8), longest=16.0)
+        self._cut([host], others, both_ways=self.world.chance(0.8), longest=20.0)
         for plan in dict.fromkeys(life.plan for life in self.cluster.judge.alive if life.host is host):
             self.cluster.workload.fret(plan)
 
@@ -166,7 +172,7 @@ class Faults:
         """The operator gives a node up. It may only be cut off, and it comes back in any case."""
         if self.cluster.redundant() and not self._disk_lost:
             self._disk_lost = True
-            self.random.choice((self.reboot, self.isolate))(host)
+            self.random.choice((self.reboot, self.isolate, self.strand))(host)
             self.cluster.judge.disowned.add(host.id)
             request = local.Maintain("forget", host.name)
             self.cluster.workload.later(

@@ -100,7 +100,7 @@ class Judge:
         if spec.limit and not plan.cancelled and self._accounted(life):
             running = sum(other.plan is plan and self._accounted(other) for other in self.alive)
             require(running < spec.limit, "a job keeps to its limit")
-        for id in (*spec.after_ok, *spec.after_any) if not plan.retried else ():
+        for id in (*spec.after_ok, *spec.after_any):
             other = self.plans[self.books.job(id).spec.token]
             if not other.retried and not other.cancelled:
                 alive = any(each.plan is other and self._accounted(each) for each in self.alive)

@@ -38,12 +38,14 @@ class Cluster:
             "fragment_bytes": random.choice((700, 1 << 20)),
             "tail_bytes": random.choice((0, 1 << 20)),
         }
+        self.preparing_steps = random.choice((1, 500))
         self.gossip = GossipWorld(world, self.network)
         self.judge = Judge(world)
         self.hosts, self.ledgers, self.cuts = {}, {}, {}
         size = size or random.choice((1, 2, 3, 3, 3, 3, 3, 3, 4, 4, 4, 5, 7))
         self.names = [f"n{number + 1}" for number in range(size)]
         self.workload = Workload(self)
+        self._forgets_early = world.chance(0.7)  # else a reinstalled host first takes over its name
         for name in self.names:
             world.after(random.uniform(0, 0.1), self.add(name, make_offer(random), size // 2 + 1).power_on)
 
@@ -103,6 +105,9 @@ class Cluster:
                 raise Violation(f"{rule}: {self._backlog()}")
             self.world.run(step)
 
+    def form(self):
+        self.eventually(lambda: self.judge.books.table.summary.cluster.ready, "a cluster forms")
+
     def _backlog(self):
         table, leader = self.judge.books.table, self.leader
         jobs = {id: job.progress.tally for id, job in table.jobs.items()}
@@ -117,6 +122,8 @@ class Cluster:
             self._check_ending(plan)
         self.eventually(self._quiet, "all work ends once the faults stop", step=0.02)
         self.eventually(self._voters_agree, "all voters reach the same table", step=0.02)
+        expect = self.judge.books.table.summary.cluster.expect
+        require(expect == len(self.names) // 2 + 1, "the cluster keeps its founders' settings")
         for node in self.leader.replica.standing.voters:
             self.judge.books.compare_store(self.hosts[node].folder.store)
 
@@ -131,7 +138,7 @@ class Cluster:
             if job.progress.tally[cells.HELD] and (plan := self.judge.plans[job.spec.token]).id:
                 workload.control(plan, "release")
         for id, node in table.nodes.items():
-            if self.hosts[id].scrapped:
+            if self.hosts[id].scrapped and (node.replaced or self._forgets_early):
                 workload.ask("root", local.Maintain("forget", node.info.name))
             elif node.drained or (leader and id in leader.replica.leader.roster.set_aside):
                 workload.ask("root", local.Maintain("resume", node.info.name))
@@ -177,7 +184,10 @@ def simulate(seed, trace=False):
     world, judge, faults = cluster.world, cluster.judge, Faults(cluster)
     try:
         if world.chance(0.85):
-            cluster.eventually(lambda: judge.books.table.summary.cluster.ready, "a cluster forms")
+            cluster.form()
+        else:
+            world.run(world.random.random(), lambda: judge.books.terms)
+            faults.strike()
         seconds = world.random.choice((2.0, 5.0, 10.0, 16.0))
         cluster.workload.run(seconds, world.random.randint(8, 30))
         faults.run(seconds)

@@ -52,6 +52,9 @@ class Client:
     def _ask(self):
         cluster = self._workload.cluster
         agents = [host.agent for host in cluster.hosts.values() if host.agent]
+        if cluster.cuts and self._workload.picky:
+            cut_off = [host.agent for sides in cluster.cuts.values() for host in min(sides[:2], key=len)]
+            agents = [agent for agent in agents if agent not in cut_off] or agents
         if not agents:
             self.agent_gone()
             return
@@ -82,6 +85,7 @@ class Workload:
         self.acknowledged = []
         self.unanswered = {}
         self.stopped = False
+        self.picky = self.world.chance(0.7)  # they ask no node that is cut off
         # Each seed has its own mix, since an even mix of everything hides what needs one thing many times.
         shapes = [self._single, self._array, self._each, self._each_node, self._gang]
         self._shapes = random.sample(shapes, random.randint(1, len(shapes)))
@@ -97,7 +101,7 @@ class Workload:
             "time_limit",
             "held",
         )
-        self._rates = {name: random.choice((0, 0.15, 0.6)) for name in rates}
+        self._rates = {name: random.choice((0, 0.2, 0.6)) for name in rates}
         others = [self.cancel, self.hold, self.release, self.retry, self.drain, self.resubmit, self.read]
         self._acts = [self.submit] * 3 + random.sample(others, random.randint(1, len(others)))
 
@@ -151,7 +155,7 @@ class Workload:
     def _plan(self, user, kind, needs, **shape):
         random, sometimes, names = self.random, self._sometimes, self.cluster.names
         token = f"{random.getrandbits(40):x}"
-        limit = random.choice((0.005, 2.0)) if sometimes("time_limit") else None
+        limit = random.choice((0.009, 2.0, 6.0)) if sometimes("time_limit") else None
         spec = JobSpec(
             *(token, kind.decode(), Program((kind, token.encode()), b"/", time_limit=limit)),
             *(b"A=%d\0" % random.randrange(3), needs),
@@ -210,13 +214,14 @@ class Workload:
             self.random.choice((placed, placed, self.acknowledged[-3:], ())) or self.acknowledged
         )
 
-    def control(self, plan, action, first=None, last=None):
+    def control(self, plan, action, first=None, last=None, then=None):
         plan.cancelled |= action == "cancel"
         plan.released |= action == "release"
         plan.retried += action.startswith("retry")
         plan.retried_lost |= action == "retry_lost"
         token = f"{self.random.getrandbits(40):x}"
-        self.ask(plan.user, local.Control(action, [local.Target(plan.id, first, last)], token))
+        request = local.Control(action, [local.Target(plan.id, first, last)], token)
+        self.ask(plan.user, request, list[local.Failure | None], then)
 
     def _steer(self, action, plan=None):
         if self.acknowledged:
@@ -240,12 +245,14 @@ class Workload:
         self._steer(self.random.choice(("retry", "retry", "retry_lost")))
 
     def fret(self, plan):
+        """Its node has just fallen silent."""
+        actions = self.random.choice(
+            ((), ("cancel",), ("cancel", "retry"), ("retry_lost",), ("hold", "retry"))
+        )
         delay = 0.0
-        for _ in range(self.random.randrange(3) if plan.id else 0):
-            delay += self.random.uniform(0, 7)
-            self.later(
-                delay, self._steer, self.random.choice(("cancel", "retry", "retry_lost", "hold")), plan
-            )
+        for action in actions if plan.id else ():
+            delay += self.random.choice((0.1, plan.spec.lost_after + 2))
+            self.later(delay, self._steer, action, plan)
 
     def drain(self):
         name, deadline = self.random.choice(self.cluster.names), self.random.choice((None, 0, 1.0))
