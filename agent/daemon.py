@@ -209,7 +209,10 @@ class Daemon:
             return
         keeper = self.keeper
         if keeper and not self._own_keeper and not _listens(self.folder.path / folders.KEEPER):
-            keeper, self._leaving = None, True  # systemd has stopped it, so the whole service is going.
+            if self._leaving:
+                await _briefly(keeper.connected.wait())  # systemd may be just starting it.
+            else:
+                keeper, self._leaving = None, True  # systemd has stopped it, so the whole service is going.
         if not self._leaving:
             log.info("exiting%s", "; the keeper and its tasks go on" if self.keeper else "")
             return
