@@ -27,11 +27,13 @@ def finished(counts: dict[str, int]) -> int:
 
 
 def failure_text(job: JobInfo) -> str:
-    """One line on a job that ended without success."""
+    """One line on a job that ended without success, or on the first such task of one that goes on."""
     verb = "failed" if job.state == "failed" else f"was {job.state}"
     task = job.failure
     place = f" on {task.node}" if task and task.node else ""
     ending = f": {task.reason}" if task and task.reason not in (None, job.state) else ""
+    if task and not job.done:
+        return f"task {task.index}{place}{ending or f': {task.state}'}"
     if sum(job.counts.values()) == 1 or task is None:
         return f"job {job.id} {verb}{place}{ending}"
     return f"job {job.id} {verb} ({counts_text(job.counts)}); first task {task.index}{place}{ending}"
