@@ -32,6 +32,16 @@ class _Feed:
         self.due = asyncio.Event()
 
 
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def _gist(status: Status) -> object:
+    return status.coordinator, len(status.problems)
+
+
 class Watch:
     def __init__(self, cluster: AsyncCluster) -> None:
         self._cluster = cluster
@@ -44,6 +54,7 @@ class Watch:
         self.version = 0  # of the map
         self.history = History()
         self._looked = float("-inf")
+        self._opened = asyncio.Event()
         self._status, self._nodes = _Feed(self._read_status), _Feed(self._read_nodes)
         self._usage, self._totals = _Feed(self._read_usage), _Feed(self._read_totals)
         self._feeds = self._status, self._nodes, self._usage, self._totals
@@ -58,7 +69,7 @@ class Watch:
         if not self._watched:
             for feed in self._feeds:
                 feed.heard = max(feed.heard, time.monotonic() - feed.rest)
-                feed.due.set()
+        self._opened.set()
         self._looked = time.monotonic()
 
     @property
@@ -87,13 +98,14 @@ class Watch:
             except CoveyError as error:
                 feed.error = str(error)
             await asyncio.sleep(REST_S)
-            rest = feed.rest if self._watched else max(UNWATCHED_REST_S, 4 * feed.rest)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(feed.due.wait(), rest - REST_S)
+            await _wait(feed.due, feed.rest - REST_S)
+            if not self._watched:
+                self._opened.clear()
+                await _wait(self._opened, max(UNWATCHED_REST_S, 3 * feed.rest))
 
     async def _read_status(self) -> float:
         before, self.status = self.status, await self._cluster.status()
-        if before and (before.coordinator, before.health) != (self.status.coordinator, self.status.health):
+        if before and _gist(before) != _gist(self.status):
             self._nodes.due.set()
         return 0
 

@@ -18,7 +18,10 @@ export async function call(path, query = {}, { method = "GET", signal, secret } 
     response = await fetch(`/api/${path}?${new URLSearchParams(given)}`, { method, headers, signal });
     body = await response.json();
   } catch {
-    throw new Refusal(0, "`covey web` does not answer. If it was stopped, start it again and open its new link");
+    throw new Refusal(
+      0,
+      "`covey web` does not answer. If it was stopped, start it again and open its new link",
+    );
   }
   if (!response.ok) throw new Refusal(response.status, body.error);
   return body;

@@ -48,10 +48,20 @@ export function chartCard(signal, title, { series, capacity, format, axis = form
     }
 
     if (!pointer || !history.length) return;
-    const distance = (sample) => Math.abs(x(sample[0]) - pointer.clientX + canvas.getBoundingClientRect().left);
+    const distance = (sample) =>
+      Math.abs(x(sample[0]) - pointer.clientX + canvas.getBoundingClientRect().left);
     const nearest = history.reduce((best, sample) => (distance(sample) < distance(best) ? sample : best));
-    Object.assign(pen, { globalAlpha: 1, fillStyle: colour("quiet") }).fillRect(x(nearest[0]), TOP, 1, y(0) - TOP);
-    showTip(pointer, h("b", clock(nearest[0])), fields(series.map(([name, label]) => [label, format(value(nearest, name))])));
+    Object.assign(pen, { globalAlpha: 1, fillStyle: colour("quiet") }).fillRect(
+      x(nearest[0]),
+      TOP,
+      1,
+      y(0) - TOP,
+    );
+    showTip(
+      pointer,
+      h("b", clock(nearest[0])),
+      fields(series.map(([name, label]) => [label, format(value(nearest, name))])),
+    );
   }
 
   canvas.onpointermove = (event) => draw((pointer = event));

@@ -11,7 +11,9 @@ export function plain(text, kept = "") {
     let code = character.charCodeAt(0);
     if (code >= 0xdc80 && code <= 0xdcff) code &= 0xff;
     const digits = code.toString(16);
-    return NAMED[character] ?? (code < 256 ? `\\x${digits.padStart(2, "0")}` : `\\u${digits.padStart(4, "0")}`);
+    return (
+      NAMED[character] ?? (code < 256 ? `\\x${digits.padStart(2, "0")}` : `\\u${digits.padStart(4, "0")}`)
+    );
   });
 }
 

@@ -16,9 +16,15 @@ export function size(bytes) {
 }
 
 export function duration(seconds) {
-  if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))}ms`;
+  if (seconds < 0.0005) return "0s";
+  if (seconds < 1) return `${Math.round(seconds * 1000)}ms`;
   if (seconds < 10) return `${tenths.format(seconds)}s`;
-  const units = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+    [1, "s"],
+  ];
   const at = units.findIndex(([length]) => seconds >= length);
   const [[large, name], [small, lesser] = []] = units.slice(at);
   const rest = small ? Math.floor((seconds % large) / small) : 0;

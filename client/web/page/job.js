@@ -6,12 +6,32 @@ import { clock, duration, jobColour, number, size } from "./format.js";
 import { holds } from "./layout.js";
 import { LogView } from "./log.js";
 import { CoreMap } from "./map.js";
-import { STATES, card, eventList, fields, jobAddress, nodeLink, notice, progress, sentence, state, swatch, table } from "./parts.js";
+import {
+  STATES,
+  card,
+  eventList,
+  fields,
+  jobAddress,
+  nodeLink,
+  notice,
+  progress,
+  sentence,
+  state,
+  swatch,
+  table,
+} from "./parts.js";
 
 const SHOWN_ELSEWHERE = ["job", "name", "state", "tasks", "submitted", "started", "ended", "time"];
 
 export function jobView(signal, id, index) {
-  const [title, actions, summary, details, events, tasks] = [h("h1"), h(".tools"), h(".body"), h(".body"), h("div"), h(".scroll.tasks")];
+  const [title, actions, summary, details, events, tasks] = [
+    h("h1"),
+    h(".tools"),
+    h(".body"),
+    h(".body"),
+    h("div"),
+    h(".scroll.tasks"),
+  ];
   const [trouble, onError] = notice();
   const [refused, onRefusal] = notice();
   const log = new LogView(signal, id);
@@ -31,7 +51,14 @@ export function jobView(signal, id, index) {
     const shown = index ?? job.tasks[0]?.index;
     fill(title, swatch(jobColour(id)), h("span.id", id), h("bdi", job.name), state(job.state));
     fill(actions, job.mine && buttons(job));
-    fill(summary, h("p.why", sentence(job.why)), reasons(job), progress(job.counts), tally(job.counts), lifetime(job));
+    fill(
+      summary,
+      h("p.why", sentence(job.why)),
+      reasons(job),
+      progress(job.counts),
+      tally(job.counts),
+      lifetime(job),
+    );
     fill(details, fields(job.fields.filter(([name]) => !SHOWN_ELSEWHERE.includes(name))));
     fill(tasks, timeline(job, shown));
     pager.show(job);
@@ -63,8 +90,13 @@ export function jobView(signal, id, index) {
     const row = target.closest("[data-task]");
     if (row && !target.closest("a")) select(Number(row.dataset.task));
   };
-  actions.onclick = async ({ target: { dataset: { action } } }) => {
-    if (!action || (action === "cancel" && !confirm(`Cancel job ${id}? Its running tasks are ended.`))) return;
+  actions.onclick = async ({
+    target: {
+      dataset: { action },
+    },
+  }) => {
+    if (!action || (action === "cancel" && !confirm(`Cancel job ${id}? Its running tasks are ended.`)))
+      return;
     await call("control", { job: id, action }, { method: "POST" }).then(() => onRefusal(null), onRefusal);
     refresh();
   };
@@ -87,29 +119,35 @@ function buttons({ counts, ended }) {
     ["cancel", "Cancel", ended === null],
   ];
   // Each keeps its place, so that an update cannot put another under the pointer.
-  return offered.map(([action, label, possible]) => h("button", { "data-action": action, disabled: !possible }, label));
+  return offered.map(([action, label, possible]) =>
+    h("button", { "data-action": action, disabled: !possible }, label),
+  );
 }
 
 function reasons(job) {
-  const rows = job.reasons.map(([nodes, why]) => h("li", h("b", why), nodes));
-  if (job.more_reasons) rows.push(h("li.quiet", sentence(`and ${number(job.more_reasons)} more: see \`covey why ${job.id}\``)));
-  for (const other of job.waiting_for.slice(0, 5)) rows.push(h("li", h("a", { href: jobAddress(other) }, `job ${other}`)));
+  const rows = job.reasons.map(([nodes, why]) => h("li", nodes, h("b", why)));
+  if (job.more_reasons)
+    rows.push(h("li.quiet", sentence(`and ${number(job.more_reasons)} more: see \`covey why ${job.id}\``)));
+  for (const other of job.waiting_for.slice(0, 5))
+    rows.push(h("li", h("a", { href: jobAddress(other) }, `job ${other}`)));
   return h("ul.reasons", rows);
 }
 
 function tally(counts) {
-  const entry = (name) => h("span", { "data-state": name }, h("i.swatch"), h("b", number(counts[name])), name);
+  const entry = (name) =>
+    h("span", { "data-state": name }, h("i.swatch"), h("b", number(counts[name])), name);
   return h(".key", STATES.filter((name) => counts[name]).map(entry));
 }
 
 function lifetime({ submitted, started, ended }) {
   const now = cluster.now();
-  const moment = (label, time) => h(".moment", { "data-due": time === null }, h("h2", label), time === null ? "–" : clock(time));
+  const moment = (label, time) =>
+    h(".moment", { "data-due": time === null }, h("h2", label), time === null ? "–" : clock(time));
   const between = (label, from, to) => h(".between", from !== null && `${label} ${duration(to - from)}`);
   return h(
     ".lifetime",
     moment("Submitted", submitted),
-    between(started ?? ended ? "waited" : "waiting", submitted, started ?? ended ?? now),
+    between((started ?? ended) ? "waited" : "waiting", submitted, started ?? ended ?? now),
     moment("Started", started),
     between(ended ? "ran" : "running", started, ended ?? now),
     moment("Ended", ended),
@@ -117,36 +155,60 @@ function lifetime({ submitted, started, ended }) {
 }
 
 function timeline({ tasks }, selected) {
-  const end = (task) => task.ended ?? (["running", "lost"].includes(task.state) ? cluster.now() : task.started);
+  const end = (task) =>
+    task.ended ?? (["running", "lost"].includes(task.state) ? cluster.now() : task.started);
   const begun = tasks.filter((task) => task.started !== null);
   const [first, last] = [Math.min(...begun.map((task) => task.started)), Math.max(...begun.map(end))];
   const percent = (seconds) => `${((100 * seconds) / (last - first || 1)).toFixed(2)}%`;
   const bar = (task) =>
-    h(".track", h("i", {
-      "data-state": task.state,
-      style: `left: ${percent(task.started - first)}; width: ${percent(end(task) - task.started)}`,
-      title: `started ${clock(task.started)} on CPUs ${task.cpus}${task.cpu_seconds === null ? "" : `, ${duration(task.cpu_seconds)} of CPU time`}`,
-    }));
+    h(
+      ".track",
+      h("i", {
+        "data-state": task.state,
+        style: `left: ${percent(task.started - first)}; width: ${percent(end(task) - task.started)}`,
+        title: `started ${clock(task.started)} on CPUs ${task.cpus}${task.cpu_seconds === null ? "" : `, ${duration(task.cpu_seconds)} of CPU time`}`,
+      }),
+    );
   const text = (value) => value && h("span", { title: value }, value);
   const columns = [
-    ["Task", "number", (task) => h("button.bare", { "aria-label": `Output of task ${task.index}` }, task.index)],
+    [
+      "Task",
+      "number",
+      (task) => h("button.bare", { "aria-label": `Output of task ${task.index}` }, task.index),
+    ],
     tasks.some((task) => task.item) && ["Item", "clipped", (task) => text(task.item)],
-    ["State", "short", (task) => [state(task.state), task.attempt > 1 && h("span.quiet", ` try ${task.attempt}`)]],
+    [
+      "State",
+      "short",
+      (task) => [state(task.state), task.attempt > 1 && h("span.quiet", ` try ${task.attempt}`)],
+    ],
     ["Node", "short", (task) => nodeLink(task.node)],
-    [begun.length > 0 && h(".row", h("span", clock(first)), h("span", clock(last))), "wide", (task) => task.started !== null && bar(task)],
+    [
+      begun.length > 0 && h(".row", h("span", clock(first)), h("span", clock(last))),
+      "wide",
+      (task) => task.started !== null && bar(task),
+    ],
     ["Time", "number", (task) => task.started !== null && duration(end(task) - task.started)],
     ["Memory", "number", (task) => task.peak_memory_bytes !== null && size(task.peak_memory_bytes)],
     tasks.some((task) => task.reason) && ["Reason", "clipped", (task) => text(task.reason)],
   ].filter(Boolean);
-  const attributes = (task) => ({ "data-task": task.index, "aria-selected": String(task.index === selected) });
-  return table(columns, tasks.map((task) => [attributes(task), ...columns.map(([, , cell]) => cell(task))]));
+  const attributes = (task) => ({
+    "data-task": task.index,
+    "aria-selected": String(task.index === selected),
+  });
+  return table(
+    columns,
+    tasks.map((task) => [attributes(task), ...columns.map(([, , cell]) => cell(task))]),
+  );
 }
 
 /** Moves among the tasks of an array of any size. */
 class Pager {
   constructor(go) {
-    const button = (label, wanted, name) => h("button", { onclick: () => go(wanted(this.job)), "aria-label": name }, label);
-    const onchange = ({ target }) => /^\d{1,10}$/.test(target.value.trim()) && go({ index: Number(target.value) });
+    const button = (label, wanted, name) =>
+      h("button", { onclick: () => go(wanted(this.job)), "aria-label": name }, label);
+    const onchange = ({ target }) =>
+      /^\d{1,10}$/.test(target.value.trim()) && go({ index: Number(target.value) });
     this.range = h("span.quiet");
     this.failure = button("First failure", (job) => ({ index: job.first_failure }));
     this.running = button("Running", (job) => ({ index: job.first_running }));
@@ -155,7 +217,12 @@ class Pager {
     this.paging = h(
       ".tools",
       this.running,
-      h("input.narrow", { placeholder: "Go to task", "aria-label": "Go to task", inputmode: "numeric", onchange }),
+      h("input.narrow", {
+        placeholder: "Go to task",
+        "aria-label": "Go to task",
+        inputmode: "numeric",
+        onchange,
+      }),
       h(".switcher", this.back, this.onward),
     );
     this.element = [this.range, this.failure, this.paging];
@@ -167,6 +234,10 @@ class Pager {
     this.failure.hidden = job.first_failure === null || job.size === 1;
     this.running.hidden = job.first_running === null;
     [this.back.disabled, this.onward.disabled] = [!job.from, job.from + job.page >= job.size];
-    fill(this.range, job.size > job.page && `${number(job.from + 1)}–${number(job.from + job.tasks.length)} of ${number(job.size)}`);
+    fill(
+      this.range,
+      job.size > job.page &&
+        `${number(job.from + 1)}–${number(job.from + job.tasks.length)} of ${number(job.size)}`,
+    );
   }
 }

@@ -10,9 +10,11 @@ function plan(sockets, cell) {
   const [margin, top, bottom] = labelled ? [8, 26, 17] : [0, 0, 0];
   const most = Math.max(1, ...sockets.map((cores) => cores.length));
   const across = Math.min(sockets.length, labelled ? 4 : 8);
-  // Small nodes are squares. Labelled ones are wider than high, and their rows come out even if they can.
-  const ideal = labelled ? Math.sqrt(most / 2) : Math.sqrt(most * across);
-  const even = [0, -1, 1, -2, 2].map((step) => Math.round(ideal) + step).find((rows) => rows > 0 && most % rows === 0);
+  // Small nodes are squares. Labelled ones mostly have four rows, so that they line up. Rows are full if they can be.
+  const ideal = labelled ? Math.max(most < 8 ? 1 : 4, Math.sqrt(most / 2)) : Math.sqrt(most * across);
+  const even = [0, -1, 1, -2, 2]
+    .map((step) => Math.round(ideal) + step)
+    .find((rows) => rows > 0 && most % rows === 0);
   const rows = Math.min(most, even ?? Math.ceil(ideal));
   const columns = Math.ceil(most / rows);
   const gap = cell < 6 ? 0 : cell < 11 ? 1 : cell < 24 ? 2 : 3;
@@ -46,7 +48,12 @@ export function arrange(nodes, shapes, cell, width) {
     [x, line] = [x + tile.width + gap, Math.max(line, tile.height)];
     return tile;
   });
-  return { tiles, cell, height: y + line, width: tiles.reduce((most, tile) => Math.max(most, tile.width), 0) };
+  return {
+    tiles,
+    cell,
+    height: y + line,
+    width: tiles.reduce((most, tile) => Math.max(most, tile.width), 0),
+  };
 }
 
 /** The largest cells with which everything shows at once, or else the smallest. */
@@ -75,7 +82,8 @@ export const holds = (node, job) => node.runs?.some((value, at) => at % 3 === 0 
 
 /** What lies at a point: a tile, and perhaps one of its CPUs. */
 export function locate(layout, x, y) {
-  const within = (box, x, y, width, height) => x >= box.x && x < box.x + width && y >= box.y && y < box.y + height;
+  const within = (box, x, y, width, height) =>
+    x >= box.x && x < box.x + width && y >= box.y && y < box.y + height;
   const tile = layout.tiles.find((tile) => within(tile, x, y, tile.width, tile.height));
   if (!tile) return null;
   const found = { tile };

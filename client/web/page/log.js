@@ -7,7 +7,11 @@ import { card, notice, prose, switcher } from "./parts.js";
 
 const KEPT_CHARACTERS = 300_000;
 const KEPT_PIECES = 4000;
-const STREAMS = [["both", "Both"], ["stdout", "stdout"], ["stderr", "stderr"]];
+const STREAMS = [
+  ["both", "Both"],
+  ["stdout", "stdout"],
+  ["stderr", "stderr"],
+];
 
 export class LogView {
   constructor(signal, job) {
@@ -18,7 +22,7 @@ export class LogView {
     this.text = h("pre.log", { tabindex: 0 });
     const streams = switcher(STREAMS, this.stream, (stream) => this.restart({ stream }));
     this.element = card(this.heading, streams, trouble, this.note, this.text);
-    this.refresh = repeat(signal, 5, (ask) => this.task !== null && this.read(ask) || 1, onError);
+    this.refresh = repeat(signal, 5, (ask) => (this.task !== null && this.read(ask)) || 1, onError);
   }
 
   show(task) {
@@ -33,7 +37,14 @@ export class LogView {
   }
 
   clear() {
-    Object.assign(this, { attempt: 0, cursor: null, characters: 0, cut: false, decoders: {}, afterReturn: false });
+    Object.assign(this, {
+      attempt: 0,
+      cursor: null,
+      characters: 0,
+      cut: false,
+      decoders: {},
+      afterReturn: false,
+    });
     this.text.replaceChildren();
     fill(this.note);
   }
@@ -45,16 +56,25 @@ export class LogView {
     if (tail.attempt !== attempt || tail.skipped) this.clear();
     Object.assign(this, { attempt: tail.attempt, cursor: tail.cursor, cut: this.cut || tail.skipped > 0 });
     for (const [stream, encoded] of tail.pieces) this.append(stream, encoded);
-    while (this.text.childNodes.length > 1 && (this.characters > KEPT_CHARACTERS || this.text.childNodes.length > KEPT_PIECES)) {
+    while (
+      this.text.childNodes.length > 1 &&
+      (this.characters > KEPT_CHARACTERS || this.text.childNodes.length > KEPT_PIECES)
+    ) {
       this.characters -= this.text.firstChild.textContent.length;
       this.text.firstChild.remove();
       this.cut = true;
     }
     if (following) this.text.scrollTop = this.text.scrollHeight;
     const waiting = ["queued", "held"].includes(tail.state);
-    const silence = waiting ? "This task has not started." : tail.state === "running" ? "No output yet." : "No output.";
+    const silence = waiting
+      ? "This task has not started."
+      : tail.state === "running"
+        ? "No output yet."
+        : "No output.";
     const cut = `This is the end of it. \`covey logs ${job}.${task}\` prints it all.`;
-    const note = tail.trouble ?? (tail.more ? `Reading on from ${size(tail.cursor)}…` : this.cut ? cut : !this.characters && silence);
+    const note =
+      tail.trouble ??
+      (tail.more ? `Reading on from ${size(tail.cursor)}…` : this.cut ? cut : !this.characters && silence);
     fill(this.note, note && prose(note));
     return tail.more ? 0 : waiting || tail.state === "running" ? 1 : 5;
   }

@@ -37,7 +37,8 @@ async function route() {
   document.title = `${plain(title)} · covey`;
   document.querySelector("main").replaceChildren(...elements);
   const section = location.hash.startsWith("#/job") ? "#/jobs" : "#/";
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === section ? "page" : null;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.hash === section ? "page" : null;
   scrollTo(0, 0);
 }
 
@@ -49,15 +50,20 @@ function showHeader() {
   fill(byId("live"), h("span.state", { "data-state": mood }, word));
   fill(
     byId("cluster"),
-    status && !refusal && [
-      h("b", status.cluster),
-      state(status.health),
-      h("span.quiet", "coordinator ", nodeLink(status.coordinator) ?? "none"),
-    ],
+    status &&
+      !refusal && [
+        h("b", status.cluster),
+        state(status.health),
+        h("span.quiet", "coordinator ", nodeLink(status.coordinator) ?? "none"),
+      ],
   );
-  const problems = refusal ? [refusal.message] : [...new Set([picture.error, ...(status?.problems ?? [])])].filter(Boolean);
+  const problems = refusal
+    ? [refusal.message]
+    : [...new Set([picture.error, ...(status?.problems ?? [])])].filter(Boolean);
   if (!refusal && picture.overdue > LATE_S) {
-    problems.unshift(`no news for ${duration(Math.round(picture.overdue))}, so this may be out of date. It catches up by itself`);
+    problems.unshift(
+      `no news for ${duration(Math.round(picture.overdue))}, so this may be out of date. It catches up by itself`,
+    );
   }
   const rest = problems.length - PROBLEMS_SHOWN;
   fill(
@@ -65,7 +71,8 @@ function showHeader() {
     problems.slice(0, PROBLEMS_SHOWN).map((problem) => h("p", sentence(problem))),
     rest > 0 && h("p", sentence(`and ${rest} more: see \`covey status\``)),
   );
-  document.body.dataset.mood = refusal?.status === 401 ? "out" : refusal || status?.health === "down" ? "down" : "ok";
+  document.body.dataset.mood =
+    refusal?.status === 401 ? "out" : refusal || status?.health === "down" ? "down" : "ok";
 }
 
 function applyTheme() {

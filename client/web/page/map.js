@@ -8,7 +8,8 @@ import { fields, jobAddress, jobLabel, nodeAddress, state } from "./parts.js";
 
 const WITHHELD = -1;
 const FAINT = 0.16;
-const trouble = (node) => (node.state === "alive" ? null : /dead|refused|unhealthy/.test(node.state) ? "bad" : "warn");
+const trouble = (node) =>
+  node.state === "alive" ? null : /dead|refused|unhealthy/.test(node.state) ? "bad" : "warn";
 const isAway = (node) => /dead|left|refused/.test(node.state);
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -21,7 +22,12 @@ export class CoreMap {
     this.element = h(".map", { style: `max-height: ${height}px`, onscroll: () => this.draw() }, this.sheet);
     this.zoomOut = h("button", { onclick: () => this.zoom(-1), "aria-label": "Zoom out" }, "−");
     this.zoomIn = h("button", { onclick: () => this.zoom(1), "aria-label": "Zoom in" }, "+");
-    this.controls = h(".switcher", this.zoomOut, h("button", { onclick: () => this.zoom(0) }, "Fit"), this.zoomIn);
+    this.controls = h(
+      ".switcher",
+      this.zoomOut,
+      h("button", { onclick: () => this.zoom(0) }, "Fit"),
+      this.zoomIn,
+    );
     this.canvas.onpointermove = (event) => this.point(event);
     this.canvas.onpointerleave = () => this.point(null);
     this.canvas.onclick = (event) => (location.hash = this.address(this.at(event)) ?? location.hash);
@@ -65,8 +71,14 @@ export class CoreMap {
   draw() {
     if (!this.layout) return;
     const { scrollTop: top, clientHeight: height } = this.element;
-    const [pen, colour] = surface(this.canvas, this.sheet.clientWidth, Math.min(height, this.layout.height + 4));
-    const inView = this.layout.tiles.filter((tile) => tile.y + tile.height + 4 > top && tile.y < top + height);
+    const [pen, colour] = surface(
+      this.canvas,
+      this.sheet.clientWidth,
+      Math.min(height, this.layout.height + 4),
+    );
+    const inView = this.layout.tiles.filter(
+      (tile) => tile.y + tile.height + 4 > top && tile.y < top + height,
+    );
     pen.translate(2, 2 - Math.round(top));
     const labelled = this.layout.cell >= LABELLED;
     if (labelled) for (const tile of inView) drawFrame(pen, colour, tile);
@@ -77,13 +89,17 @@ export class CoreMap {
 
   at(event) {
     const box = this.sheet.getBoundingClientRect();
-    return this.layout ? locate(this.layout, event.clientX - box.left - 2, event.clientY - box.top - 2) : null;
+    return this.layout
+      ? locate(this.layout, event.clientX - box.left - 2, event.clientY - box.top - 2)
+      : null;
   }
 
   /** A small core is too hard to hit, so there a click means its node. */
   address(spot) {
     if (!spot) return null;
-    return spot.job > 0 && this.layout.cell >= LABELLED ? jobAddress(spot.job) : nodeAddress(spot.tile.node.name);
+    return spot.job > 0 && this.layout.cell >= LABELLED
+      ? jobAddress(spot.job)
+      : nodeAddress(spot.tile.node.name);
   }
 
   point(event) {
@@ -111,13 +127,18 @@ function drawCpus(pen, colour, tiles, focus) {
     eachCpu(tile, (core, thread, job, share) => {
       const threads = core.cpus.length;
       const edge = (at) => Math.round((at * (side + gap)) / threads);
-      const [x, y, width] = [tile.x + core.x + edge(thread), tile.y + core.y, edge(thread + 1) - edge(thread) - gap];
+      const [x, y, width] = [
+        tile.x + core.x + edge(thread),
+        tile.y + core.y,
+        edge(thread + 1) - edge(thread) - gap,
+      ];
       const [left, right] = [thread === 0 ? round : 0, thread === threads - 1 ? round : 0];
       const corners = round && [left, right, right, left];
       const unused = job > 0 ? Math.min(side - 1, Math.round(side * Math.max(0, 1 - share / 1000))) : side;
       if (!width) return; // At the smallest size, one thread stands for its core.
       if (unused) add(0, job === WITHHELD, x, y, width, unused, corners);
-      if (job > 0) add(job, away || (focus !== null && job !== focus), x, y + unused, width, side - unused, corners);
+      if (job > 0)
+        add(job, away || (focus !== null && job !== focus), x, y + unused, width, side - unused, corners);
     });
   }
   for (const { job, faint, boxes } of batches.values()) {
@@ -155,7 +176,11 @@ function drawFrame(pen, colour, { node, x, y, width, height }) {
   if (!node.load || isAway(node)) return;
   const part = (cpus) => Math.min(inner, (inner * cpus) / (node.load.cpus || 1));
   const { cpus_busy: busy, cpus_outside: outside } = node.load;
-  for (const [name, length] of [["free", inner], ["outside", part(busy + outside)], ["busy", part(busy)]]) {
+  for (const [name, length] of [
+    ["free", inner],
+    ["outside", part(busy + outside)],
+    ["busy", part(busy)],
+  ]) {
     pen.fillStyle = colour(name);
     pen.fillRect(x + 8, y + height - 10, length, 3);
   }
@@ -173,9 +198,13 @@ function shortened(pen, text, width) {
 function drawOutline(pen, colour, { node, x, y, width, height }) {
   const ill = trouble(node);
   if (!ill && node.runs) return;
-  pen.strokeStyle = colour(ill ?? "quiet");
-  pen.lineWidth = 2;
-  pen.strokeRect(x, y, width, height);
+  // The card's colour sets the outline off from jobs of a like colour.
+  for (const [name, lineWidth] of [
+    ["card", 5],
+    [ill ?? "quiet", 2],
+  ]) {
+    Object.assign(pen, { strokeStyle: colour(name), lineWidth }).strokeRect(x, y, width, height);
+  }
 }
 
 function describe({ tile: { node }, core, cpu, job, share }) {
@@ -194,7 +223,10 @@ function describe({ tile: { node }, core, cpu, job, share }) {
 
 export function loadFields(load) {
   return [
-    ["reserved", `${number(load.cpus_reserved)} of ${number(load.cpus)} CPUs, ${size(load.memory_reserved)} of ${size(load.memory)}`],
+    [
+      "reserved",
+      `${number(load.cpus_reserved)} of ${number(load.cpus)} CPUs, ${size(load.memory_reserved)} of ${size(load.memory)}`,
+    ],
     ["in use", `${number(load.cpus_busy)} CPUs, ${size(load.memory_used)}`],
     ["outside covey", `${number(load.cpus_outside)} CPUs`],
   ];
@@ -210,7 +242,11 @@ export function mapKey(signal) {
       entry("free", "free"),
       entry("busy", "measured load"),
       entry("ill", "in trouble"),
-      h("span.end", "A block is a socket, a square a core, and its halves are threads.", rest > 2 && ` Updated every ${Math.round(rest)}s.`),
+      h(
+        "span.end",
+        "A block is a socket, a square a core, and its halves are threads.",
+        rest > 2 && ` Updated every ${Math.round(rest)}s.`,
+      ),
     ),
   );
   return key;

@@ -6,7 +6,13 @@ import { size } from "./format.js";
 import { CoreMap, loadFields } from "./map.js";
 import { card, empty, fields, jobLink, notice, sentence, state, table } from "./parts.js";
 
-const COLUMNS = [["Job", "wide"], ["Task", "number"], ["User", "short"], ["CPUs", "clipped"], ["Memory", "number"]];
+const COLUMNS = [
+  ["Job", "wide"],
+  ["Task", "number"],
+  ["User", "short"],
+  ["CPUs", "clipped"],
+  ["Memory", "number"],
+];
 
 export function nodeView(signal, name) {
   const [title, summary, tasks, heartbeat] = [h("h1"), h(".body"), h(".scroll"), h(".body")];
@@ -17,7 +23,11 @@ export function nodeView(signal, name) {
   cluster.follow(signal, () => {
     const node = map.nodes.find((node) => node.runs) ?? map.nodes[0];
     fill(title, h("bdi", node?.name ?? name), node && [state(node.state), h("span.id", node.role)]);
-    fill(summary, node?.reason && h("p.why", sentence(node.reason)), node?.load && fields(loadFields(node.load)));
+    fill(
+      summary,
+      node?.reason && h("p.why", sentence(node.reason)),
+      node?.load && fields(loadFields(node.load)),
+    );
   });
 
   async function step(ask) {
@@ -36,7 +46,7 @@ export function nodeView(signal, name) {
   }
 
   const content = h(
-    ".split.top",
+    ".split.top.even",
     { hidden: true },
     h(".stack", card("Cores", map.controls, map.element, summary), card("Tasks", [], tasks)),
     card("Heartbeat", [], heartbeat),
