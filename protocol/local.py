@@ -144,12 +144,14 @@ class Overview(Request, tag="overview"):
     `given`: those of `jobs` that are on record, whoever owns them.
     `ended`: the `PAGE_ROWS` that ended last.
     `unstarted`: those of them that failed to start in the last `within` seconds.
+    `dismiss`: those of the caller's `jobs` that `unstarted` gave, and which this leader now leaves out of it.
     """
 
-    which: Literal["unfinished", "given", "ended", "unstarted"] = "unfinished"
+    which: Literal["unfinished", "given", "ended", "unstarted", "dismiss"] = "unfinished"
     user: str | None = None
     name: str | None = None
     after: int = 0
+    placed: bool = False  # only those of which a node has a task
     jobs: list[int] = []
     within: float = 0.0
     tag: str = ""  # the one whose value the rows carry

@@ -55,6 +55,16 @@ def number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
+def task_range(text: str) -> range | None:
+    """`N[-M[:STEP]]`."""
+    span, colon, step = text.strip().partition(":")
+    first, dash, last = span.partition("-")
+    start, end, stride = number(first), number(last if dash else first), number(step if colon else "1")
+    return (
+        None if start is None or end is None or not stride or end < start else range(start, end + 1, stride)
+    )
+
+
 def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
 

@@ -6,9 +6,8 @@ from ...protocol.errors import DeniedError, NotFoundError
 from ..blocking import Cluster
 from ..text import printable
 from . import rows
-from .console import Exit, complain, listed, me, number, show, unsupported, value_of
+from .console import Exit, complain, listed, matches, me, number, show, task_range, unsupported, value_of
 from .rows import Row
-from .translate import task_range
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,13 +58,15 @@ class _Choice:
             parts if self.tasks is None else filter(None, (_common(part, self.tasks) for part in parts))
         )
 
-    def targets(self) -> list[Target]:
+    def targets(self, cluster: Cluster) -> list[Target]:
         id, tasks = self.row.id, self.tasks
         if tasks is None:
             return [id]
         if tasks.step == 1:
             return [(id, tasks[0], tasks[-1])]
-        return [(id, index) for part in (self.running, *self.waiting) for index in part]
+        # From the whole array, since a row names only so many ranges. With none, the first gets the error.
+        parts = self._among(cluster.show(id).array)
+        return [(id, index) for part in parts for index in part] or [(id, tasks[0])]
 
 
 def _common(one: range, other: range) -> range:
@@ -96,8 +97,10 @@ def _act(
         return 1
     cluster = Cluster()
     found = _find(cluster, wanted, users)
-    targets = [each.targets() if isinstance(each, _Choice) else [] for each in found]
+    targets = [each.targets(cluster) if isinstance(each, _Choice) else [] for each in found]
     errors = iter(cluster.control(action, [target for some in targets for target in some]))
+    ended = [each.row.id for each in found if isinstance(each, _Choice) and each.row.ended]
+    dismissed = rows.dismiss(cluster, ended) if command == "qdel" else set[int]()
     code = 0
     for each, some in zip(found, targets, strict=True):
         error = next(filter(None, [next(errors) for _ in some]), None)
@@ -109,6 +112,9 @@ def _act(
         elif error:
             missing = isinstance(error, NotFoundError) and each.tasks
             problem = _unknown(f"{each.row.id}.{rows.range_text(missing)}") if missing else f"error: {error}"
+        elif each.row.id in dismissed:
+            show([f"{printable(me())} has deleted job {each.row.id}"])
+            continue
         else:
             show([f"job {each.row.id} has already ended"] if each.row.ended else report(each))
             continue
@@ -161,17 +167,23 @@ def _tasks(command: str, text: str) -> range:
 def _find(cluster: Cluster, wanted: list[Wanted], users: list[str]) -> list[_Choice | str]:
     """A choice for each job, or what to say where there is none."""
     if not wanted:
-        found: list[_Choice | str] = [_Choice(row, None) for row in rows.unfinished(cluster, users)]
+        found: list[_Choice | str] = [_Choice(row, None) for row in _listed(cluster, users, None)]
         return found or [f"There is no job registered for the following user: {','.join(users)}"]
     by_id = rows.given(cluster, filter(None, (number(job) for job, _ in wanted)))
     found = []
     for job, tasks in dict.fromkeys(wanted):
         if (id := number(job)) is None:
-            named = rows.unfinished(cluster, users or [me()], job)
+            named = _listed(cluster, users or [me()], job)
         else:
             named = [by_id[id]] if id in by_id else []
         found += [_Choice(row, tasks) for row in named] or [_unknown(job)]
     return found
+
+
+def _listed(cluster: Cluster, users: list[str], name: str | None) -> list[Row]:
+    """What qstat shows."""
+    found = rows.unfinished(cluster, users, name) + rows.unstarted(cluster, users)
+    return list({row.id: row for row in found if name is None or matches(row.name, name)}.values())
 
 
 def _deleted(choice: _Choice) -> Iterator[str]:

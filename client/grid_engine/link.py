@@ -53,9 +53,9 @@ def _is_ours(path: Path) -> bool:
 
 
 def _launcher(name: str) -> str:
-    """-P keeps other files in the folder from being imported."""
-    start = f"#!{sys.executable} -P"
+    """-P keeps other files in the folder from being imported. -X utf8 makes names the same in any locale."""
+    start = f"#!{sys.executable} -PXutf8"
     if len(start.split()) != 2 or len(os.fsencode(start)) > _SHEBANG_BYTES:
         # The shell runs the second line, and Python takes it for a string.
-        start = f"#!/bin/sh\n''':' ; exec {shlex.quote(sys.executable)} -P \"$0\" \"$@\"\n'''"
+        start = f"#!/bin/sh\n''':' ; exec {shlex.quote(sys.executable)} -PXutf8 \"$0\" \"$@\"\n'''"
     return f"{start}\n{_MARK}\nfrom {__package__}.main import main\n\nmain({name!r})\n"

@@ -9,9 +9,8 @@ from ..blocking import Cluster
 from ..records import ENDED, JobDetail, Task
 from ..text import printable
 from . import formats
-from .console import Exit, is_pattern, matches, number, show, unsupported
+from .console import Exit, is_pattern, matches, number, show, task_range, unsupported
 from .facts import Facts
-from .translate import task_range
 
 _USAGE = """usage: qacct [options]
    [-j [job]]       a record for each task of the jobs with this id, name or pattern; else the sums

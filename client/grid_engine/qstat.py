@@ -95,7 +95,7 @@ def qstat(words: list[str]) -> int:
 def _lines(cluster: Cluster, query: _Query) -> tuple[Iterable[Line], Iterable[Line]]:
     """Ended jobs are asked for last, so one that ends meanwhile is not missed. Nor is it listed twice."""
     states, users = query.states, query.users
-    live = rows.unfinished(cluster, users) if states - {"z"} else []
+    live = rows.unfinished(cluster, users, placed=states == {"r"}) if states - {"z"} else []
     if "z" in states:
         state, over = "z", rows.ended(cluster, users)
     else:

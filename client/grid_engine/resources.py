@@ -52,7 +52,8 @@ class Demand:
         self._queues = request.queues + hard.pop("qname", "").replace("|", " ").split() or [ALL_QUEUE]
         self._custom = hard
         wishes = [soft.get("hostname", ""), *(queue.partition("@")[2] for queue in request.soft_queues)]
-        self.options["prefer"] = sorted({host for wish in wishes if wish for host in self._named(wish)})
+        wishes = [wish for wish in wishes if wish[:1] not in ("", "@")]
+        self.options["prefer"] = sorted({host for wish in wishes for host in self._named(wish)})
 
     def _limits(self, hard: dict[str, str]) -> None:
         for name in _UNENFORCEABLE:

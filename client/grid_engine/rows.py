@@ -56,19 +56,17 @@ def _owned(rows: list[Row], users: list[str]) -> list[Row]:
     return [row for row in rows if row.user in wanted]
 
 
-def unfinished(cluster: Cluster, users: list[str], name: str | None = None) -> list[Row]:
-    """`users` and `name` may be patterns."""
+def unfinished(
+    cluster: Cluster, users: list[str], name: str | None = None, placed: bool = False
+) -> list[Row]:
+    """`users` and `name` may be patterns. `placed` leaves out the jobs of which no node has a task."""
     rows: list[Row] = []
     exact = None if name is None or is_pattern(name) else name
     for user in _each_user(users):
-        after = 0
-        while (
-            len(page := _ask(cluster, "unfinished", user=user, name=exact, after=after))
-            >= limits.OVERVIEW_ROWS
-        ):
-            rows += page
-            after = page[-1].id
-        rows += page
+        request = {"user": user, "name": exact, "placed": placed}
+        rows += (page := _ask(cluster, "unfinished", **request))
+        while len(page) == limits.OVERVIEW_ROWS:
+            rows += (page := _ask(cluster, "unfinished", **request, after=page[-1].id))
     rows = _owned(rows, users)
     return rows if name is None else [row for row in rows if matches(row.name, name)]
 
@@ -84,11 +82,19 @@ def unstarted(cluster: Cluster, users: list[str]) -> list[Row]:
     return _owned([row for page in pages for row in page], users)
 
 
+def dismiss(cluster: Cluster, ids: list[int]) -> set[int]:
+    """Takes these jobs out of `unstarted`, and gives those that were in it."""
+    return {row.id for row in _by_id(cluster, "dismiss", ids)}
+
+
 def given(cluster: Cluster, ids: Iterable[int]) -> dict[int, Row]:
     """Those that are on record."""
-    wanted, size = list(dict.fromkeys(ids)), limits.PAGE_ROWS
-    pages = (_ask(cluster, "given", jobs=wanted[at : at + size]) for at in range(0, len(wanted), size))
-    return {row.id: row for page in pages for row in page}
+    return {row.id: row for row in _by_id(cluster, "given", list(dict.fromkeys(ids)))}
+
+
+def _by_id(cluster: Cluster, which: str, ids: list[int]) -> Iterator[Row]:
+    for at in range(0, len(ids), limits.PAGE_ROWS):
+        yield from _ask(cluster, which, jobs=ids[at : at + limits.PAGE_ROWS], within=ERROR_SHOWN_S)
 
 
 def ranges(spans: Spans) -> Iterator[range]:

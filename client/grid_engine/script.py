@@ -30,10 +30,10 @@ def read(path: str, kind: str = "script") -> bytes:
             problem = f"{path} is over the limit of {limits.JOB_BYTES >> 20} MiB; submit it with -b y"
         elif content.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in content[:4]:
             problem = f"{path} is UTF-16 or no text at all; save it as UTF-8"
-        elif kind == "script" and not clean(content).strip():
+        elif not (content := clean(content)).strip() and kind == "script":
             problem = "no input read from stdin" if path == "-" else f"{path} is empty"
         else:
-            return clean(content)
+            return content
     raise Exit(f"Unable to read {kind} file because of error: {problem}", _UNREADABLE)
 
 
@@ -42,9 +42,10 @@ def clean(content: bytes) -> bytes:
     content = content.removeprefix(b"\xef\xbb\xbf")
     if b"\0" in content:
         return content
-    while b"\r\n" in content:  # A file may have been converted twice.
-        content = b"\n".join(line.rstrip(b"\r") for line in content.split(b"\n"))
-    return content.removesuffix(b"\r") if b"\n" in content else content.replace(b"\r", b"\n")
+    if b"\n" not in content:
+        return content.replace(b"\r", b"\n")
+    # A file that was converted twice has two CRs on a line.
+    return b"\n".join(line.rstrip(b"\r") for line in content.split(b"\n"))
 
 
 def interpreter(script: bytes) -> list[str]:

@@ -9,7 +9,7 @@ from ...protocol.errors import RefusedError, UsageError
 from ..submission import working_directory
 from ..text import printable
 from . import script
-from .console import me, number
+from .console import me, number, task_range
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,16 +27,6 @@ _ORIGINS = ("HOME", "LOGNAME", "PATH", "SHELL", "MAIL", "TZ")  # become SGE_O_â€
 
 def home() -> str:
     return os.environ.get("HOME") or os.path.expanduser("~")
-
-
-def task_range(text: str) -> range | None:
-    """`N[-M[:STEP]]`."""
-    span, colon, step = text.strip().partition(":")
-    first, dash, last = span.partition("-")
-    start, end, stride = number(first), number(last if dash else first), number(step if colon else "1")
-    return (
-        None if start is None or end is None or not stride or end < start else range(start, end + 1, stride)
-    )
 
 
 class Job:

@@ -18,7 +18,7 @@ from ..vault import Vault
 from .catalog import Catalog, may_touch
 from .jobs import ImpossibleError, JobRequests
 from .operations import Operations
-from .overview import overview
+from .overview import Overviews
 from .waits import EVENTS, Waits
 
 _JOINING_S = 2.0  # how long a node that gossip knows may take to introduce itself
@@ -38,6 +38,7 @@ class Desk:
     ) -> None:
         self._turn, self._scheduler, self._roster, self._dispatcher = turn, scheduler, roster, dispatcher
         self._catalog = Catalog(turn.table, history)
+        self._overviews = Overviews(turn, self._catalog)
         self._operations = Operations(turn, roster, absences)
         self.jobs = JobRequests(turn, self._catalog, vault, scheduler, roster, tracker)
         self.waits = Waits(turn)
@@ -89,7 +90,7 @@ class Desk:
             case local.Jobs():
                 return self._catalog.listing(caller, request)
             case local.Overview():
-                return overview(self._turn.table, self._catalog, request, self._turn.wall)
+                return self._overviews.answer(caller, request)
             case local.Tasks():
                 return self._catalog.tasks(caller, request)
             case local.Why():

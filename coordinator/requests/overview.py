@@ -2,6 +2,7 @@
 
 import heapq
 from bisect import bisect_right
+from collections.abc import Iterable
 from itertools import islice
 
 from ...protocol import limits, local
@@ -10,30 +11,53 @@ from ...protocol.views import JobRow
 from ..jobs import cells, describe
 from ..jobs.records import Job, Progress
 from ..jobs.table import Table
-from .catalog import Catalog
+from ..turn import Turn
+from .catalog import Catalog, may_touch
 
 _SINGLE = ((0, 1, 1),)
+_DISMISSED_KEPT = 20_000
 
 
-def overview(table: Table, catalog: Catalog, request: local.Overview, now: float) -> list[JobRow]:
-    if request.which == "unfinished":
-        return [_row(job, request.tag) for job in _unfinished(table, request)]
-    if request.which == "given":
+class Overviews:
+    def __init__(self, turn: Turn, catalog: Catalog) -> None:
+        self._turn, self._catalog = turn, catalog
+        self._dismissed: dict[int, float | None] = {}  # when each had ended, since a retry may fail anew
+
+    def answer(self, caller: local.Caller, request: local.Overview) -> list[JobRow]:
+        table, catalog, since = self._turn.table, self._catalog, self._turn.wall - request.within
         if len(request.jobs) > limits.PAGE_ROWS:
             raise UsageError(f"ask for at most {limits.PAGE_ROWS:,} jobs at a time")
-        found = list(catalog.lookup(request.jobs).values())
-    elif request.which == "ended":
-        found = _ended_last(table, catalog, request.user, 0.0)
-    else:
-        found = list(
-            filter(_failed_to_start, _ended_last(table, catalog, request.user, now - request.within))
-        )
-    specs = catalog.history.specs([progress.id for progress in found if not catalog.in_memory(progress.id)])
-    return [_row(catalog.in_memory(each.id) or Job(specs[each.id], each), request.tag) for each in found]
+        match request.which:
+            case "unfinished":
+                return [_row(job, request.tag) for job in _unfinished(table, request)]
+            case "given":
+                found = list(catalog.lookup(request.jobs).values())
+            case "ended":
+                found = _ended_last(table, catalog, request.user, 0.0)
+            case "unstarted":
+                found = self._unstarted(_ended_last(table, catalog, request.user, since), since)
+            case "dismiss":
+                own = (each for each in catalog.lookup(request.jobs).values() if may_touch(caller, each))
+                self._dismiss(found := self._unstarted(own, since))
+        specs = catalog.history.specs([each.id for each in found if not catalog.in_memory(each.id)])
+        return [_row(catalog.in_memory(each.id) or Job(specs[each.id], each), request.tag) for each in found]
+
+    def _unstarted(self, jobs: Iterable[Progress], since: float) -> list[Progress]:
+        recent = (each for each in jobs if each.ended is not None and each.ended >= since)
+        return [
+            each for each in recent if _failed_to_start(each) and self._dismissed.get(each.id) != each.ended
+        ]
+
+    def _dismiss(self, jobs: list[Progress]) -> None:
+        self._dismissed.update((each.id, each.ended) for each in jobs)
+        for id in list(islice(self._dismissed, max(len(self._dismissed) - _DISMISSED_KEPT, 0))):
+            del self._dismissed[id]
 
 
 def _unfinished(table: Table, request: local.Overview) -> list[Job]:
-    ids, user, name = sorted(table.jobs), request.user, request.name
+    placed = (run.job for grant in table.grants.values() for run in grant.runs if not run.void)
+    ids = sorted(table.jobs.keys() & placed if request.placed else table.jobs)
+    user, name = request.user, request.name
     wanted = (
         job
         for job in map(table.jobs.__getitem__, ids[bisect_right(ids, request.after) :])

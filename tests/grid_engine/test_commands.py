@@ -1,4 +1,4 @@
-"""The commands against a real cluster. "Rule N" is one that workflow tools rely on: see docs/grid-engine.md."""
+"""The commands against a real cluster."""
 
 import os
 import re
@@ -52,9 +52,18 @@ def test_the_environment(lab, carried):
     text = lab.output(*["-V"] * carried, "-pe", "smp", 2, "-q", "long.q", "env.sh", env=outer)
     found = dict(entry.split("=", 1) for entry in text.split("\0")[:-1])
     expected = {
-        **{"JOB_ID": found["COVEY_JOB"], "JOB_NAME": "env.sh", "SGE_TASK_ID": "undefined", "NSLOTS": "2"},
-        **{"QUEUE": "long.q", "HOSTNAME": "node2", "PE": "smp", "RESTARTED": "0", "ENVIRONMENT": "BATCH"},
-        **{"TMP": found["TMPDIR"], "JOB_SCRIPT": found["ME"], "SGE_O_WORKDIR": str(lab.home)},
+        "JOB_ID": found["COVEY_JOB"],
+        "JOB_NAME": "env.sh",
+        "SGE_TASK_ID": "undefined",
+        "NSLOTS": "2",
+        "QUEUE": "long.q",
+        "HOSTNAME": "node2",
+        "PE": "smp",
+        "RESTARTED": "0",
+        "ENVIRONMENT": "BATCH",
+        "TMP": found["TMPDIR"],
+        "JOB_SCRIPT": found["ME"],
+        "SGE_O_WORKDIR": str(lab.home),
         "SGE_STDOUT_PATH": f"{lab.home}/out.{found['COVEY_JOB']}",
         "HOSTS": "node2 2 all.q@node2 UNDEFINED",
         "INFO": outer["INFO"] if carried else None,
@@ -114,6 +123,14 @@ def test_qdel_acts_on_all_that_it_can_and_forgives_ended_jobs(lab):
     assert not lab.states("-s", "h")
 
 
+def test_qdel_reaches_tasks_beyond_the_ranges_that_qstat_shows(lab):
+    id = lab.submit("-h", "-t", "1-2100", *SLEEP)
+    lab.run("qdel", f"{id}.1-2100:2")
+    lab.run("qdel", f"{id}.2-2100:2")
+    assert lab.show(id).counts["cancelled"] == 2100
+    lab.run("qdel", f"{id}.3000-3010:2", code=1)
+
+
 def test_notify_warns_and_a_deleted_job_is_no_success(lab):
     lab.write("job.sh", "trap 'echo warned; exit 0' USR2; touch up; sleep 600 & wait")
     id = lab.submit("-notify", "-o", "out", "job.sh")
@@ -134,6 +151,10 @@ def test_ended_jobs_are_zombies_and_a_failed_launch_stays_in_sight(lab):
     states = lab.states()
     assert (states.get(good), states[broken], states[homeless]) == (None, "Eqw", "Eqw")
     assert "cannot write to /no/such/file" in lab.run("qstat", "-j", broken).stdout
+    assert lab.run("qdel", broken).stdout.endswith(f" has deleted job {broken}\n")
+    assert (broken in lab.states(), homeless in lab.states()) == (False, True)
+    lab.run("qdel", "*")
+    assert not lab.states()
     listed = ElementTree.fromstring(lab.run("qstat", "-xml", "-s", "psrz").stdout).iter("job_list")
     zombies = {int(job.findtext("JB_job_number")) for job in listed if job.get("state") == "zombie"}
     assert {good, broken} <= zombies
@@ -169,6 +190,11 @@ def test_names_stay_text(lab):
     shown += done, lab.run("qacct", "-j", id), lab.run("qstat", "-r", "-s", "z")
     assert all("\\x1b" in each.stdout + each.stderr for each in shown)
     assert not any("\x1b" in each.stdout + each.stderr for each in shown)
+
+
+def test_the_locale_does_not_change_a_name(lab):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert lab.output(env=ascii_only, input="#$ -N café\necho $JOB_NAME") == "café\n"
 
 
 def test_a_queue_longer_than_a_page_is_listed_whole(lab):

@@ -196,13 +196,8 @@ def test_refusals_name_their_cause(line, content, named):
     assert named in getattr(caught.value, "message", str(caught.value))
 
 
-PIECES = st.sampled_from(
-    [
-        *"-N -l -v -t -tc -p -pe -q -o -S -wd -soft -binding -j -clear y smp env h_rt= h_vmem= h= arch= gpu=".split(),
-        *"1 0 - : , . = \" ' # $ % @ ! ( ) | & * [ ~ G \0 \r \t ² ٣ \udcff $JOB_NAME".split(" "),
-        *[" ", " ", " ", "\n#$ "],
-    ]
-)
+WORDS = "-N -l -v -t -tc -p -pe -q -o -S -wd -soft -binding -j -clear y smp env h_rt= h= arch= $JOB_NAME"
+PIECES = st.sampled_from([*WORDS.split(), *"10-:,.=\"'#$%@!()|&*[~G\0\r\t²٣\udcff   ", "\n#$ "])
 FLAGS = st.sampled_from(
     ["-N", "-l", "-v", "-t", "-p", "-pe smp", "-q", "-o", "-wd", "-l h=", "-l h_rt=", "-l mf="]
 )

@@ -92,7 +92,7 @@ def compare(case, done, home):
     if case["name"] == "qsub_sync_array":  # in the order in which they happen to end
         expected, found = sorted(expected.splitlines()), sorted(found.splitlines())
     if case["name"] == "qstat_xml_j_running":
-        assert XML_PATHS <= set(re.findall(r"<(\w+)>", found))
+        assert set(re.findall(r"<(\w+)>", found)) >= XML_PATHS
         rest = iter(expected.splitlines())
         assert all(line in rest for line in found.split("<SME_")[0].splitlines()[:-1]), found
     else:
