@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import datetime
 import logging
 import os
 import socket
@@ -10,13 +9,9 @@ import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
+from .certificate import credentials
 from .channel import Channel
 from .errors import ProtocolError
-from .sealing import derive
 
 CONNECT_TIMEOUT_S = 5.0
 HANDSHAKE_TIMEOUT_S = 5.0
@@ -41,7 +36,7 @@ class WrongKeyError(ConnectionError):
 
 class Link:
     def __init__(self, key: bytes) -> None:
-        certificate, private = _credentials(key)
+        certificate, private = credentials(key)
         self._client = _context(ssl.PROTOCOL_TLS_CLIENT, certificate, private)
         self._server = _context(ssl.PROTOCOL_TLS_SERVER, certificate, private)
         self._server.num_tickets = 0
@@ -228,24 +223,6 @@ class Listener:
             _log.exception("serving a connection from another node failed")
         finally:
             channel.close()
-
-
-def _credentials(key: bytes) -> tuple[bytes, bytes]:
-    """The certificate and its private key. Ed25519 signs deterministically, so all nodes get the same."""
-    private = Ed25519PrivateKey.from_private_bytes(derive(key, "link"))
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "covey")])
-    certificate = x509.CertificateBuilder(
-        issuer_name=name,
-        subject_name=name,
-        public_key=private.public_key(),
-        serial_number=1,
-        not_valid_before=datetime.datetime(1970, 1, 1),
-        not_valid_after=datetime.datetime(9999, 12, 31),
-    ).sign(private, None)
-    return (
-        certificate.public_bytes(Encoding.PEM),
-        private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
-    )
 
 
 def _context(side: Any, certificate: bytes, private: bytes) -> ssl.SSLContext:
