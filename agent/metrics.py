@@ -22,6 +22,7 @@ CONNECTIONS = 64
 REQUEST_BYTES = 16 << 10
 CONNECTION_S = 10.0
 LOOP_SHARE = 0.2  # of the agent's time, however many scrapes arrive
+SAVED_S = 0.5  # The unused share of so long may be spent at once, so that a few scrapers do not queue.
 
 _TEXT = "text/plain; charset=utf-8"
 
@@ -66,6 +67,16 @@ class _Answer(NamedTuple):
         ).encode()
 
 
+class Ration:
+    """Says when the next page may be made."""
+
+    def __init__(self) -> None:
+        self.ready_at = 0.0
+
+    def spend(self, cpu_seconds: float, now: float) -> None:
+        self.ready_at = max(self.ready_at, now - SAVED_S) + cpu_seconds / LOOP_SHARE
+
+
 class MetricsServer:
     """Answers one request on each connection."""
 
@@ -76,7 +87,7 @@ class MetricsServer:
         self._server: asyncio.Server | None = None
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}  # oldest first
         self._turn = asyncio.Lock()
-        self._rest_until = 0.0
+        self._ration = Ration()
         self._pages = {b"/metrics": self._metrics, b"/healthz": self._health, b"/targets": self._targets}
 
     async def start(self, host: str, port: int) -> None:
@@ -125,10 +136,10 @@ class MetricsServer:
         if not (page := self._pages.get(request[1].partition(b"?")[0])):
             return _Answer(HTTPStatus.NOT_FOUND, b"This port serves /metrics, /healthz and /targets.\n")
         async with self._turn:
-            await asyncio.sleep(self._rest_until - time.monotonic())
+            await asyncio.sleep(self._ration.ready_at - time.monotonic())
             start = time.thread_time()
             answer = page()
-            self._rest_until = time.monotonic() + (time.thread_time() - start) * (1 / LOOP_SHARE - 1)
+            self._ration.spend(time.thread_time() - start, time.monotonic())
         return answer
 
     def _metrics(self) -> _Answer:

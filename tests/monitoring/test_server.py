@@ -119,3 +119,16 @@ def test_noise_and_clients_that_hang_up_do_no_harm():
         return (await get(port, b"/metrics"))[0]
 
     assert serve(scenario) == 200
+
+
+def seconds_for_pages(count, cost):
+    ration, now = metrics.Ration(), 1000.0
+    for _ in range(count):
+        now = max(now, ration.ready_at) + cost
+        ration.spend(cost, now)
+    return now - 1000.0
+
+
+def test_a_few_scrapes_at_once_do_not_wait_and_a_flood_gets_its_share():
+    assert seconds_for_pages(20, cost=0.001) == pytest.approx(0.02)
+    assert 10_000 * 0.001 / seconds_for_pages(10_000, cost=0.001) == pytest.approx(0.2, rel=0.02)
