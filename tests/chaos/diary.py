@@ -3,25 +3,26 @@
 All append to one file, and each line is one write, so the file's order is the order in which things happened.
 """
 
+import fcntl
 from pathlib import Path
 from typing import NamedTuple
 
 FAILURE_CODE = 3
 
-# Arguments: the job's name, the seconds to sleep, and on how many attempts every seventh task fails.
+# Arguments: the job's name, on how many attempts every seventh task fails, and a command to sleep with.
 # The kernel holds a sleeper's lock until its last process is gone. A task that is told to end exits with 0.
 SCRIPT = f"""
 exec 3>>diary
 me="$1 $COVEY_TASK $COVEY_ATTEMPT $COVEY_NODE $COVEY_CPUSET"
 trap 'echo "$me interrupted" >&3; exit 0' TERM
 echo "$me start" >&3
-if [ "$2" != 0 ]; then
+if [ -n "$3" ]; then
     exec 4>"locks/$1.$COVEY_TASK"
     flock --nonblock --conflict-exit-code 9 4
     [ $? != 9 ] || echo "$me overlap" >&3
-    sleep "$2" & wait $! || exit 4
+    $3 & wait $! || exit 4
 fi
-if [ $((COVEY_TASK % 7)) = 0 ] && [ "$COVEY_ATTEMPT" -le "$3" ]; then
+if [ $((COVEY_TASK % 7)) = 0 ] && [ "$COVEY_ATTEMPT" -le "$2" ]; then
     echo "$me failure" >&3
     exit {FAILURE_CODE}
 fi
@@ -38,9 +39,20 @@ class Line(NamedTuple):
     event: str  # start, overlap, interrupted, failure or success
 
 
+def sleep(seconds):
+    return f"sleep {seconds}"
+
+
+def sleep_in_storm(seconds):
+    return f"flock --shared --timeout {seconds} --conflict-exit-code 0 storm true"
+
+
 def prepare(folder: Path):
+    """Gives a file. The storm lasts until that is closed."""
     (folder / "locks").mkdir()
     (folder / "diary").touch()
+    fcntl.flock(storm := (folder / "storm").open("w"), fcntl.LOCK_EX)
+    return storm
 
 
 def read(folder: Path):

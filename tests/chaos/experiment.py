@@ -33,7 +33,7 @@ class Report:
 def run(folder, faults, tasks, seed, ledger="embedded", say=print):
     """The seed fixes the jobs. Faults follow from it and from real timing, so a run is not a replay."""
     with Cluster(folder, namespaces=True) as cluster, contextlib.ExitStack() as stack:
-        diary.prepare(cluster.root)
+        storm = stack.enter_context(diary.prepare(cluster.root))
         members = etcd.start(cluster) if ledger == "etcd" else []
         for member in members:
             stack.callback(member.kill)
@@ -43,6 +43,7 @@ def run(folder, faults, tasks, seed, ledger="embedded", say=print):
         asyncio.run(_storm(workload, nemesis))
 
         say("the faults are over")
+        storm.close()
         with client.Cluster(cluster.nodes[0].dir) as api:
             found = _settle(cluster, api)
             jobs = list(api.jobs("all"))
@@ -55,6 +56,7 @@ def run(folder, faults, tasks, seed, ledger="embedded", say=print):
 
 
 async def _storm(workload, nemesis):
+    await workload.occupy_every_node()
     async with asyncio.TaskGroup() as group:
         group.create_task(workload.run(lambda: nemesis.progress + _LEEWAY / 10))
         group.create_task(nemesis.run(lambda: workload.progress + _LEEWAY))
@@ -93,7 +95,7 @@ def _unsettled(cluster, api):
 def _task_processes(cluster):
     for process in cluster.processes():
         with contextlib.suppress(psutil.Error):
-            if process.name() in ("sh", "sleep"):
+            if process.name() in ("sh", "sleep", "flock"):
                 yield process.pid
 
 

@@ -15,8 +15,11 @@ from covey.protocol.errors import CoveyError
 from tests.faults.tools import cut_power
 
 PROCESSES = ("agent", "keeper", "coordinator")
-LONG_S = (12, 17)  # beyond a lease, and beyond the leader's patience with a voter
+_SHORT_S = (0.2, 4)
+_LONG_S = (14, 17)  # beyond a lease, and beyond the leader's patience with a voter
 _AT_ONCE = 3
+_LULL_EVERY = 15
+_TARGETS_TRIED = 20
 _KINDS = {
     **{f"{action} {process}": 1 for action in ("kill", "freeze") for process in PROCESSES},
     "isolate": 2,
@@ -27,7 +30,8 @@ _KINDS = {
     "lose packets": 1,
     "cut power": 1,
 }
-_ETCD_KINDS = {"kill etcd": 2, "freeze etcd": 1, "isolate etcd": 2, "cut off from etcd": 1}
+_MEMBER_KINDS = {"kill etcd": 2, "freeze etcd": 1, "isolate etcd": 2}
+_SILENCES = ("isolate", "deafen", "mute", "kill agent", "freeze agent")
 
 
 @dataclass
@@ -50,7 +54,8 @@ class Nemesis:
         self._cluster, self._etcd, self._random, self._faults, self._say = cluster, etcd, random, faults, say
         self._busy = set()
         self._tables = itertools.count()
-        self._deck = []
+        self._kinds = _deal(random, _KINDS | (_MEMBER_KINDS | {"cut off from etcd": 1} if etcd else {}))
+        self._silences = _deal(random, _SILENCES)
 
     @property
     def progress(self):
@@ -61,38 +66,33 @@ class Nemesis:
         room = asyncio.Semaphore(_AT_ONCE)
         async with asyncio.TaskGroup() as group:
             while self.progress < 1:
-                await asyncio.sleep(self._random.uniform(0.2, 2.5))
-                if self.progress < allowed():
-                    await room.acquire()
-                    mend = await asyncio.to_thread(self._strike)
-                    # The first is long, so that a short run has one that outlasts a lease.
-                    long = self.counts.total() == 1 or self._random.random() < 0.15
-                    seconds = self._random.uniform(*(LONG_S if long else (0.2, 4)))
-                    self._say(f"fault {self.counts.total()}: {mend.what} for {seconds:.1f} s")
-                    group.create_task(self._mend(mend, seconds)).add_done_callback(lambda _: room.release())
+                await asyncio.sleep(self._random.uniform(0.2, 1.5))
+                if self.progress >= allowed():
+                    continue
+                # Each election restarts the wait for a silent node, so a lease runs out only in a lull.
+                lull = self.counts.total() % _LULL_EVERY == 0
+                long = lull or (self.counts.total() > _LULL_EVERY and self._random.random() < 0.1)
+                seconds = self._random.uniform(*(_LONG_S if long else _SHORT_S))
+                await room.acquire()
+                what, undo = await asyncio.to_thread(self._strike, self._silences if lull else self._kinds)
+                self._say(f"fault {self.counts.total()}: {what} for {seconds:.1f} s")
+                mending = group.create_task(_mend(undo, seconds))
+                mending.add_done_callback(lambda _: room.release())
+                if lull:
+                    await mending
 
-    async def _mend(self, mend, seconds):
-        try:
-            await asyncio.sleep(seconds)
-        finally:
-            await asyncio.to_thread(mend.close)
-
-    def _strike(self):
-        """Kinds are dealt from a shuffled deck, so that even a short run has most of them."""
-        for tries in itertools.count():
-            if not self._deck or tries >= 20:
-                self._deck += Counter(_KINDS | (_ETCD_KINDS if self._etcd else {})).elements()
-                self._random.shuffle(self._deck)
-            kind = self._deck[-1]
-            target = self._random.choice(self._etcd) if kind in _ETCD_KINDS and "from" not in kind else None
-            target = target or self._pick_node()
-            with contextlib.suppress(_NoTargetError, psutil.NoSuchProcess), contextlib.ExitStack() as undo:
-                self._inflict(kind, target, undo)
-                self.counts[self._deck.pop()] += 1
-                mend = undo.pop_all()
-                mend.what = f"{kind} ({target.name})"
-                return mend
-        return None
+    def _strike(self, kinds):
+        for kind in kinds:
+            for _ in range(_TARGETS_TRIED):
+                target = self._random.choice(self._etcd) if kind in _MEMBER_KINDS else self._pick_node()
+                with (
+                    contextlib.suppress(_NoTargetError, psutil.NoSuchProcess),
+                    contextlib.ExitStack() as undo,
+                ):
+                    self._inflict(kind, target, undo)
+                    self.counts[kind] += 1
+                    return f"{kind} ({target.name})", undo.pop_all()
+        raise RuntimeError("there is no kind of fault")
 
     def _pick_node(self):
         """The leader about half of the time."""
@@ -177,6 +177,20 @@ class Nemesis:
 
     def _nft(self, host, script):
         subprocess.run([*self._cluster.network.prefix(host.host), "nft", script], check=True)
+
+
+def _deal(random, weights):
+    """From a deck that is shuffled again when it runs out, so that even a short run has most kinds."""
+    deck = list(Counter(weights).elements())
+    while True:
+        yield from random.sample(deck, len(deck))
+
+
+async def _mend(undo, seconds):
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        await asyncio.to_thread(undo.close)
 
 
 def _pid(node, process):

@@ -93,10 +93,10 @@ def test_a_false_history_is_caught(words, false):
 def test_a_real_task_notices_its_living_predecessor(tmp_path):
     def attempt(number, seconds):
         environment = {"COVEY_TASK": "0", "COVEY_ATTEMPT": number, "COVEY_NODE": "a", "COVEY_CPUSET": "0"}
-        command = map(str, Order("job", sleep_s=seconds).command)
+        command = map(str, Order("job", sleep=diary.sleep(seconds)).command)
         return subprocess.Popen(list(command), cwd=tmp_path, env=environment, process_group=0)
 
-    diary.prepare(tmp_path)
+    diary.prepare(tmp_path).close()
     with attempt("1", 100) as first:
         try:
             wait_until(lambda: "sleep" in [child.name() for child in psutil.Process(first.pid).children()])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from covey.client import AsyncCluster, UnavailableError
 from tests.chaos import diary
 
-FOR_EVER_S = 100_000
+_FOR_EVER = diary.sleep(100_000)
 _CLIENTS = 6
 _ANSWER_S = 4  # then the client tries another node, while its request may still be on the way
 _GIVE_UP_S = 600
@@ -20,7 +20,7 @@ class Order:
 
     name: str
     size: int = 1
-    sleep_s: float = 0
+    sleep: str = ""
     failing_attempts: int = 0
     cancel_after_s: float | None = None
     options: dict = field(default_factory=dict)
@@ -28,12 +28,17 @@ class Order:
 
     @property
     def command(self):
-        return ["sh", "-c", diary.SCRIPT, "task", self.name, f"{self.sleep_s:g}", self.failing_attempts]
+        return ["sh", "-c", diary.SCRIPT, "task", self.name, self.failing_attempts, self.sleep]
+
+
+def _leased(name, host):
+    """It outlasts a lease by far, so it is still there to be killed."""
+    return Order(name, sleep=diary.sleep_in_storm(60), options={"rerun_lost": 2, "prefer": host, **_SHARE})
 
 
 def draw(random, number, hosts, array_size):
     size, few = random.randint(array_size // 2, array_size * 3 // 2), random.randint(2, 5)
-    brief, long = round(random.uniform(0.2, 5), 1), random.randint(8, 20)
+    brief, long = round(random.uniform(0.2, 5), 1), random.randint(10, 30)
     array, sleepers = {"array": range(size), "lost_after": 10}, {"array": range(few), **_SHARE}
     choices = [
         (24, Order("single", options={"lost_after": 10})),
@@ -43,11 +48,11 @@ def draw(random, number, hosts, array_size):
         (3, Order("retried", size, failing_attempts=random.randint(1, 3), options=array | {"retries": 2})),
         (3, Order("rerun-array", size, options=array | {"rerun_lost": 2})),
         (2, Order("cancelled-array", size, cancel_after_s=brief / 5, options=array)),
-        (3, Order("sleeper", few, random.choice([brief, long]), options=sleepers)),
-        (2, Order("retried-sleeper", few, brief, 1, options=sleepers | {"retries": 1})),
-        (4, Order("rerun-sleeper", few, long, options=sleepers | {"rerun_lost": 2})),
-        (3, Order("cancelled-sleeper", few, FOR_EVER_S, 0, random.choice([brief, long]), sleepers)),
-        (1, Order("gang", 2, brief, options={"nodes": 2, **_SHARE})),
+        (3, Order("sleeper", few, diary.sleep_in_storm(random.choice([brief, long])), options=sleepers)),
+        (2, Order("retried-sleeper", few, diary.sleep(brief), 1, options=sleepers | {"retries": 1})),
+        (4, _leased("rerun-sleeper", random.choice(hosts))),
+        (3, Order("cancelled-sleeper", few, _FOR_EVER, 0, brief, sleepers)),
+        (1, Order("gang", 2, diary.sleep(brief), options={"nodes": 2, **_SHARE})),
     ]
     [order] = random.choices([order for _, order in choices], [weight for weight, _ in choices])
     order.name += f"-{number}"
@@ -58,11 +63,10 @@ class Workload:
     def __init__(self, cluster, random, tasks, jobs):
         """It aims at that many tasks that nobody cancels, in about that many jobs."""
         self.orders = []
-        self.submitted = 0  # tasks
         self.unanswered = 0  # requests
         self._cluster, self._random = cluster, random
-        self._plan = []
         hosts, planned = [node.name for node in cluster.nodes], 0
+        self._plan = []
         while planned < tasks:
             self._plan.append(order := draw(random, len(self._plan), hosts, max(4 * tasks // jobs, 2)))
             planned += order.size if order.cancel_after_s is None else 0
@@ -71,6 +75,11 @@ class Workload:
     @property
     def progress(self):
         return self._taken / len(self._plan)
+
+    async def occupy_every_node(self):
+        for node in self._cluster.nodes:
+            self.orders.append(order := _leased(f"rerun-sleeper-{node.name}", node.name))
+            await self._submit(order)
 
     async def run(self, allowed):
         """`allowed()` is the share of the work that may have been submitted by now."""
@@ -88,7 +97,6 @@ class Workload:
     async def _place(self, order):
         self.orders.append(order)
         await self._submit(order)
-        self.submitted += order.size
         if order.cancel_after_s is not None:
             self._group.create_task(self._cancel(order))
         if self._random.random() < 0.1:
