@@ -23,7 +23,7 @@ _SHEBANG_BYTES = 127  # what every kernel reads
     """,
 )
 def grid_engine(arguments: Arguments) -> None:
-    """Puts qsub, qstat, qdel, qhold, qrls, qacct, qhost and snakemake-status in DIR, and nowhere else."""
+    """Put DIR in your PATH to use them. A real Grid Engine's commands are never replaced."""
     action, folder = arguments.words
     if action != "link":
         raise UsageError(f"grid-engine takes link, not '{action}'")
