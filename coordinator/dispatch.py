@@ -135,15 +135,19 @@ class Dispatcher:
         return True
 
     def _plan_wake(self, job: int, due: float) -> None:
+        # No back-off is that long, so this clock is behind the one that timed it.
+        stepped = due - self._turn.wall > BACKOFF_S_MAX
+        until = due + BACKOFF_S_MAX if stepped else due
+
         def wake() -> None:
             if self._wakes.get(job) == due:
                 del self._wakes[job]
                 if job in self._table.jobs:
-                    self._turn.do(commands.Wake(job, max(due, self._turn.wall)))
+                    self._turn.do(commands.Wake(job, max(until, self._turn.wall)))
 
         if due < self._wakes.get(job, float("inf")):
             self._wakes[job] = due
-            self._turn.after(min(max(due - self._turn.wall, 0.02), BACKOFF_S_MAX), wake)
+            self._turn.after(0 if stepped else max(due - self._turn.wall, 0.02), wake)
 
     def learn(self, job: Job, outcomes: list[Outcome]) -> None:
         """Keep a running average of how long tasks of this kind take."""

@@ -133,6 +133,13 @@ def test_a_forgotten_node_that_returns_ends_its_tasks_before_it_gets_more(case):
     assert not life.alive
 
 
+def test_a_clock_that_is_set_back_does_not_lengthen_back_offs(case):
+    plan = case.submit(b"medium", failing=1.0, retries=1, array=((1, 3, 1),))
+    case.until(lambda: case.progress(plan).tally[cells.BACKOFF] == 3)
+    case.cluster.leader.host.clock_error -= 3600
+    assert case.world.run(10, lambda: case.progress(plan).concluded)
+
+
 def test_the_founders_settings_outlive_a_crash_before_the_first_commit():
     cluster = Cluster(seed=1, size=3)
     assert cluster.world.run(10, lambda: cluster.leader)
