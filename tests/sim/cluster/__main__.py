@@ -1,4 +1,5 @@
 import argparse
+import signal
 import sys
 import time
 import traceback
@@ -21,6 +22,7 @@ def main():
         print(simulate(options.seed, options.trace))
         return 0
     seen, ran, failed, seconds = Counter(), 0, 0, 0.0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the count is printed
     try:
         for seed in range(options.first, options.first + options.seeds):
             try:

@@ -13,6 +13,7 @@ from covey.protocol.grants import FromKeeper, Inventory
 from covey.protocol.launch import Founding, Peer
 from covey.protocol.local import Reply
 
+from ..ledger_faults import require
 from .coordinator import Coordinator, accept
 from .wire import End
 
@@ -156,7 +157,7 @@ class Agent:
                 self._refused = True
                 self._end_session()
             case _:
-                self.host.cluster.judge.require(self.in_session, "a leader sends a view before any work")
+                require(self.in_session, "a leader sends a view before any work")
                 if self._keeper and self._keeper_in_session:
                     self._keeper.send(message)
 

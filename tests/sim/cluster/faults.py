@@ -6,7 +6,7 @@ _OUTAGES_S = (0.02, 0.4, 2.0, 7.0, 14.0)
 
 
 class Faults:
-    def __init__(self, cluster):
+    def __init__(self, cluster, only=()):
         self.cluster, self.world, self.random = cluster, cluster.world, cluster.world.random
         kinds = [self.crash_agent, self.crash_keeper, self.crash_coordinator, self.reboot, self.power_cut]
         kinds += [self.pause, self.freeze_host, self.partition, self.isolate, self.lossy, self.step_clock]
@@ -20,6 +20,7 @@ class Faults:
         ]
         self._kinds = self.random.sample(kinds, self.random.randint(1, 7))
         self._kinds += [self.strand] * self.random.choice((0, 1, 2))
+        self._kinds = [getattr(self, name) for name in only] or self._kinds
         self._repairs = {}
         self._disk_lost = False
 
@@ -111,10 +112,15 @@ class Faults:
         """Silence a node for longer than its jobs' patience, and have their owners do something about it."""
         if self.cluster.cuts:
             return
+        if self.world.chance(0.5):
+            plan = self.cluster.workload.submit_urgent()
+            if self.world.run(1, lambda: plan.lives):
+                host = next(iter(plan.lives.values()))[0].host
         others = [other for other in self.cluster.present if other is not host]
-        self._cut([host], others, both_ways=self.world.chance(0.8), longest=20.0)
+        self._cut([host], others, both_ways=self.world.chance(0.8), longest=16.0)
         for plan in dict.fromkeys(life.plan for life in self.cluster.judge.alive if life.host is host):
             self.cluster.workload.fret(plan)
+        self.world.run(self.random.choice((0, 0, 6)))
 
     def _cut(self, sources, targets, both_ways, longest=None):
         self.cluster.cuts[key := object()] = sources, targets, both_ways
@@ -172,7 +178,7 @@ class Faults:
         """The operator gives a node up. It may only be cut off, and it comes back in any case."""
         if self.cluster.redundant() and not self._disk_lost:
             self._disk_lost = True
-            self.random.choice((self.reboot, self.isolate, self.strand))(host)
+            self.random.choice((self.reboot, self.isolate))(host)
             self.cluster.judge.disowned.add(host.id)
             request = local.Maintain("forget", host.name)
             self.cluster.workload.later(

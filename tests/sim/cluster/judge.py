@@ -26,8 +26,6 @@ class Life:
 
 
 class Judge:
-    require = staticmethod(require)
-
     def __init__(self, world):
         self.books = Books(world, self)
         self.plans = {}  # by token

@@ -5,12 +5,13 @@ from math import inf
 
 import msgspec
 
-from covey.agent.keeper.actions import Begin, Cut, Extend, Halt, Kill, Record, Store, Tell
+from covey.agent.keeper.actions import Begin, Cut, Extend, Halt, Kill, Record, Store, Tell, Took
 from covey.agent.keeper.control import Condition, Resync
 from covey.agent.keeper.tasks import Table
 from covey.protocol.grants import ToKeeper
 from covey.protocol.job import Ending, Outcome
 
+from ..ledger_faults import require
 from .wire import End
 
 _JOURNAL_RETRY_S = 2.0
@@ -25,17 +26,21 @@ class Journal:
         self.disk = host.folder.ledger.disk  # only for whether it is slow or full
         self.records = []
         self.durable = 0
+        self.last_grant = 0  # that was ever synced
 
     def append(self, records):
         self.records += map(msgspec.msgpack.encode, records)
 
     def sync(self, count):
+        for record in map(_record.decode, self.records[self.durable : count]):
+            if isinstance(record, Took):
+                self.last_grant = max(self.last_grant, record.grant)
         self.durable = max(self.durable, count)
 
     def rewrite(self, records):
-        self.records = []
+        self.records, self.durable = [], 0
         self.append(records)
-        self.durable = len(self.records)
+        self.sync(len(self.records))
 
     def lose_unsynced(self):
         random = self._world.random
@@ -94,7 +99,8 @@ class Keeper:
                 if self._agent:
                     self._agent.send(action.message)
             case Begin():
-                self.host.cluster.judge.require(action.grant.id not in runners, "a grant has one runner")
+                require(action.grant.id not in runners, "a grant has one runner")
+                require(action.grant.id <= self._journal.last_grant, "a grant is on disk before it starts")
                 runners[action.grant.id] = Runner(self, action)
             case _ if action.grant not in runners:
                 pass

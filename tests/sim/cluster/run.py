@@ -15,7 +15,7 @@ from .host import Host, make_offer
 from .judge import Judge
 from .workload import Workload
 
-_PATIENCE_S = 400.0
+_PATIENCE_S = 150.0
 
 
 class TracedWorld(World):
@@ -178,10 +178,10 @@ class Summary:
     seen: dict
 
 
-def simulate(seed, trace=False):
-    """Raises if anything goes wrong."""
+def simulate(seed, trace=False, only=()):
+    """Raises if anything goes wrong. `only` names the kinds of fault, in place of the seed's own mix."""
     cluster = Cluster(seed, trace=trace)
-    world, judge, faults = cluster.world, cluster.judge, Faults(cluster)
+    world, judge, faults = cluster.world, cluster.judge, Faults(cluster, only)
     try:
         if world.chance(0.85):
             cluster.form()

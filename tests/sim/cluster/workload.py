@@ -135,6 +135,13 @@ class Workload:
         needs = self._needs() if self._sometimes("needs") else Needs()
         self.enqueue([self._plan(user, kind, needs, **shape(kind)) for _ in range(count)])
 
+    def submit_urgent(self):
+        """A job that is likely to start at once, and to outlast a fault."""
+        plan = self._plan(USERS[0], b"endless", Needs(millicpus=100))
+        plan.spec = replace(plan.spec, priority=9, lost_after=3.5, rerun_lost=self.random.randrange(2))
+        self.enqueue([plan])
+        return plan
+
     def enqueue(self, plans):
         def acknowledged(views):
             for plan, view in zip(plans, views, strict=True):
