@@ -15,7 +15,7 @@ from .errors import DisconnectedError
 from .keywords import Command, JobKeywords, JobRef, Submission
 from .records import Handle
 from .steps import AGENT, Receive
-from .wire import LONGEST_WAIT_S, Lines, Wire
+from .wire import CHECK_S, Lines, Wire
 
 if TYPE_CHECKING:
     from .steps import Arrival, Call, Listing, Message
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+_LONGEST_TIMER_S = 86400.0  # a loop takes no infinity
 _REQUESTS_PER_CONNECTION = 250  # abandoned ones included: the agent holds them until the connection closes
 
 
@@ -36,6 +37,7 @@ class _Shared:
         self._retired = False
         self._last_id = 0
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._next_check: asyncio.TimerHandle | None = None
 
     @property
     def usable(self) -> bool:
@@ -52,8 +54,7 @@ class _Shared:
         if self._loop is None:
             self._loop = asyncio.get_running_loop()
             self._loop.add_reader(self.wire.fileno(), self._read)
-        if self.wire.unsent:
-            self._loop.add_writer(self.wire.fileno(), self._write, self._loop)
+        self._attend(self._loop)
         return self._last_id
 
     def abandon(self, id: int) -> None:
@@ -67,6 +68,19 @@ class _Shared:
         """Closes it once the calls in flight are answered."""
         self._retired = True
         self._close_if_done()
+
+    def _attend(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self.wire.unsent:
+            loop.add_writer(self.wire.fileno(), self._write, loop)
+        self._next_check = self._next_check or loop.call_later(CHECK_S, self._check, loop)
+
+    def _check(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._next_check = None
+        if self._live:
+            self.wire.check()
+            self._attend(loop)
+            if self.wire.error:
+                self._fail(self.wire.error)
 
     def _write(self, loop: asyncio.AbstractEventLoop) -> None:
         self.wire.flush()
@@ -96,6 +110,8 @@ class _Shared:
             if self._loop and not self._loop.is_closed():
                 self._loop.remove_reader(fd)
                 self._loop.remove_writer(fd)
+            if self._next_check:
+                self._next_check.cancel()
             self.wire.close()
 
 
@@ -146,7 +162,7 @@ class _AsyncLines(Lines):
             for wire in writing:
                 loop.add_writer(wire.fileno(), self._act, wire.flush)
             self._stirred.clear()
-            timer = loop.call_later(min(left, LONGEST_WAIT_S), self._stirred.set)
+            timer = loop.call_later(min(left, _LONGEST_TIMER_S), self._stirred.set)
             try:
                 await self._stirred.wait()
             finally:

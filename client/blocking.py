@@ -12,7 +12,7 @@ from .discovery import Daemon
 from .errors import DisconnectedError
 from .records import Handle
 from .steps import AGENT, Receive
-from .wire import LONGEST_WAIT_S, Lines, Wire
+from .wire import CHECK_S, Lines, Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,9 +39,11 @@ class BlockingLines(Lines):
             for fd in reading.keys() | writing:
                 poller.register(fd, select.POLLIN * (fd in reading) | select.POLLOUT * (fd in writing))
             left = max(0.0, deadline - time.monotonic())
-            ready = poller.poll(1000 * min(left, LONGEST_WAIT_S))
-            if not ready and left <= LONGEST_WAIT_S:
+            ready = poller.poll(1000 * min(left, CHECK_S))
+            if not ready and left <= CHECK_S:
                 return None
+            if not ready and self.awaits_agent and wanted in (AGENT, None) and AGENT in self.wires:
+                self.wires[AGENT].check()
             for fd, _ in ready:
                 if fd in writing:
                     writing[fd].flush()

@@ -19,5 +19,9 @@ class SilenceError(UnavailableError):
     """The daemon is connected, but did not answer in time."""
 
 
+class FrozenError(UnavailableError):
+    """The daemon is connected, but answers nothing at all. Asking again would not help."""
+
+
 class DisconnectedError(UnavailableError):
     """The connection broke or could not be made."""

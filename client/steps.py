@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ..protocol import limits
 from ..protocol.errors import CoveyError, UnavailableError, from_wire
-from .errors import SilenceError
+from .errors import FrozenError, SilenceError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,7 +75,8 @@ class Outage:
         if now - self._latest > self._HEALED_S:
             self._since = now
         self._latest = now
-        if not isinstance(error, UnavailableError) or now - self._since >= patience:
+        hopeless = isinstance(error, FrozenError) or not isinstance(error, UnavailableError)
+        if hopeless or now - self._since >= patience:
             raise error
         return min(0.5, 0.01 + (now - self._since) / 4)
 

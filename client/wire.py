@@ -9,7 +9,7 @@ import msgpack
 
 from ..protocol.errors import CoveyError, ProtocolError, UsageError
 from ..protocol.framing import Frames, frame
-from .errors import DisconnectedError
+from .errors import DisconnectedError, FrozenError
 from .steps import AGENT, Clock, Drop, Send, result_of
 
 TYPE_CHECKING = False
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 _READ_BYTES = 1 << 20
 _FIRST_READ_BYTES = 1 << 16  # a larger buffer would cost every small reply an mmap
-LONGEST_WAIT_S = 86400.0  # poll takes no infinity
+CHECK_S = 10.0  # how often a call that waits makes sure that the agent is still there
+_UNANSWERED_CHECKS = 3
+_PING_ID = -1
 
 
 def encode(message: Message) -> bytes:
@@ -46,6 +48,7 @@ class Wire:
         self.error: CoveyError | None = None
         self.unsent = bytearray()
         self._frames = Frames()
+        self._checks = 0  # since anything was read
         self._read_bytes = _FIRST_READ_BYTES
         self._held: list[bytes] | None = None  # messages for the keeper, until the stream is open
         try:
@@ -87,16 +90,30 @@ class Wire:
             return
         except OSError:
             data = b""
+        self._checks = 0
         if not data:
             self.error = self.error or DisconnectedError("the connection to the daemon broke")
         self._read_bytes = _READ_BYTES if len(data) >= _FIRST_READ_BYTES else _FIRST_READ_BYTES
         self._frames.feed(data)
+
+    def check(self) -> None:
+        """Due every `CHECK_S` of waiting. Counting calls, not time, excuses a pause of this process."""
+        if not self._checks:
+            self.send({"op": "ping", "id": _PING_ID})
+        elif self._checks >= _UNANSWERED_CHECKS:
+            self.error = FrozenError(
+                f"this node's daemon has answered nothing for {_UNANSWERED_CHECKS * CHECK_S:g} s; "
+                "is it stopped or overloaded? Running tasks outlive a restart of it"
+            )
+        self._checks += 1
 
     def pop(self) -> Message | CoveyError | None:
         """The next message, or what broke the connection, or None if more must be read."""
         try:
             while (body := self._frames.pop()) is not None:
                 message = msgpack.unpackb(body, strict_map_key=False)
+                if message.get("id") == _PING_ID:
+                    continue
                 if self._held is None:
                     return message
                 result_of(message)

@@ -32,7 +32,7 @@ def status(arguments: Arguments) -> None:
             ("health", found.health),
             ("coordinator", found.coordinator or "none"),
             ("voters", ", ".join(found.voters) or "none"),
-            ("nodes", ", ".join(f"{count} {state}" for state, count in states.most_common())),
+            ("nodes", ", ".join(f"{n} {state.replace(',', ' and ')}" for state, n in states.most_common())),
             ("this node", found.node),
             (
                 "cloud hash",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ...protocol import limits
-from ...protocol.errors import RefusedError, UsageError
+from ...protocol.errors import CoveyError, NotFoundError, RefusedError, UsageError
 from ..submission import new_token
 from .console import say
 from .parsing import Arguments, Option, job_id
@@ -13,6 +13,10 @@ from .parsing import Arguments, Option, job_id
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from ..blocking import Cluster
+
+_PREFERENCES_CHECKED = 4  # each costs a round trip, and a longer list was not typed
 
 JOB_OPTIONS = (
     Option("--name NAME", "the job's name (default: the command's)"),
@@ -65,6 +69,17 @@ def job_keywords(arguments: Arguments) -> dict[str, Any]:
     if "each" in keywords:
         keywords["each"] = _read_list(keywords["each"])
     return keywords
+
+
+def mention_unknown_preferences(cluster: Cluster, keywords: dict[str, Any]) -> None:
+    """A soft affinity refuses nothing, so a misspelt name would otherwise go unnoticed."""
+    for preference in keywords.get("prefer", [])[:_PREFERENCES_CHECKED]:
+        try:
+            cluster.nodes(preference.partition("=")[0])
+        except NotFoundError as error:
+            say(f"--prefer: {error}")
+        except CoveyError:
+            return  # The job is stored, and this note is not worth failing for.
 
 
 def read_file(path: str, limit: int, what: str) -> bytes:

@@ -9,7 +9,7 @@ import time
 from ...protocol.errors import CoveyError, UnavailableError, UsageError
 from ..output import Follower
 from .console import connect, say
-from .job_options import JOB_OPTIONS, job_keywords
+from .job_options import JOB_OPTIONS, job_keywords, mention_unknown_preferences
 from .parsing import Arguments, Option, command
 from .printing import LABEL_OPTIONS, label_of, print_output
 
@@ -74,6 +74,8 @@ def exit_code(job: JobInfo) -> int:
     """That of the first task to fail. One that was cut off is no success, even if it exited 0."""
     if job.succeeded:
         return 0
+    if job.failure and job.failure.state == "lost":  # Any signal was covey's own, as it cleared up.
+        return _COVEY_FAILED
     if job.failure and job.failure.signal:
         return 128 + job.failure.signal
     return (job.failure and job.failure.exit_code) or _COVEY_FAILED
@@ -99,6 +101,7 @@ class _Attachment:
         self._id = self._cluster.submit(words, attached=True, **self._keywords).id
         if self._signal:
             self._cancel()
+        mention_unknown_preferences(self._cluster, self._keywords)
         news_every = _EXPLAIN_AFTER_S if os.isatty(2) else None
         self._follower = Follower(self._id, consume=True, on_news=self._on_news, news_every=news_every)
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .console import connect, say, write
-from .job_options import JOB_OPTIONS, job_keywords
+from .job_options import JOB_OPTIONS, job_keywords, mention_unknown_preferences
 from .parsing import Arguments, Option, command
 
 
@@ -33,6 +33,7 @@ def submit(arguments: Arguments) -> int:
     except OSError:
         say(f"job {job.id} was submitted, but its id could not be printed")
         raise
+    mention_unknown_preferences(cluster, keywords)
     if not arguments.has("wait"):
         return 0
     from .wait import wait_for

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import select
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -17,8 +18,12 @@ from covey.client import (
     TimedOutError,
     UnavailableError,
     UsageError,
+    aio,
+    blocking,
 )
 from covey.client.cli import completion
+from covey.client.output import Follower
+from covey.client.wire import Wire
 from covey.protocol import limits
 
 
@@ -210,3 +215,53 @@ async def test_asyncio_sends_a_large_request_and_closes_its_sockets(node):
         await job.cancel()
         assert (await job.wait()).counts["cancelled"] == 2000
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def wait_blocking(folder, job):
+    with Cluster(folder) as cluster:
+        return cluster.wait(job)
+
+
+def wait_async(folder, job):
+    async def wait():
+        async with AsyncCluster(folder) as cluster:
+            return await cluster.wait(job)
+
+    return asyncio.run(wait())
+
+
+def follow(folder, job):
+    with Cluster(folder) as cluster:
+        return list(cluster.iterate(Follower(job).run()))
+
+
+@pytest.mark.parametrize("wait", [wait_blocking, wait_async, follow])
+def test_an_endless_wait_gives_up_on_a_frozen_agent(client, node, monkeypatch, wait):
+    job = client.submit(["true"], hold=True)
+    for module in (aio, blocking):
+        monkeypatch.setattr(module, "CHECK_S", 0.02)
+    node.freeze()
+    try:
+        with pytest.raises(UnavailableError, match="has answered nothing"):
+            wait(node.dir, job.id)
+    finally:
+        monkeypatch.undo()
+        node.thaw()
+
+
+def test_an_agent_that_answers_pings_is_waited_for(client, node):
+    job = client.submit(["true"], hold=True)
+    line = Wire(client.daemon)
+    line.send({"op": "watch", "id": 1, "job": job.id})
+
+    def hear():
+        assert select.select([line], [], [], 60)[0]
+        line.fill()
+        return line.pop()
+
+    for _ in range(10):
+        line.check()
+        assert hear() is None
+    job.cancel()
+    assert hear()["result"]["state"] == "cancelled"
+    line.close()

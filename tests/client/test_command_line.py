@@ -13,11 +13,12 @@ from covey.client.cli.job_options import JOB_OPTIONS, job_keywords, list_lines
 from covey.client.cli.jobs import grouped_reasons
 from covey.client.cli.parsing import job_and_task, parse
 from covey.client.cli.printing import print_output
+from covey.client.cli.run import exit_code
 from covey.client.cli.top import Picture
 from covey.client.cli.wait import Progress
 from covey.client.keywords import JobKeywords
 from covey.client.local import divide
-from covey.client.records import Output, Status
+from covey.client.records import JobInfo, Output, Status
 from covey.client.submission import _CONVERSIONS, encode_options
 from covey.client.text import printable
 from covey.protocol.errors import UsageError
@@ -229,3 +230,12 @@ def test_without_a_daemon(tmp_path, words, code):
     done = subprocess.run([*COVEY, *words], env=environment, capture_output=True, text=True, timeout=25)
     assert (done.returncode, done.stdout) == (code, "")
     assert done.stderr.startswith(f"covey: no covey daemon is running in {tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "signal", "expected"),
+    [("failed", 7, None, 7), ("failed", None, 9, 137), ("cancelled", 0, None, 125), ("lost", None, 9, 125)],
+)
+def test_run_exits_as_its_task_did_unless_covey_failed(state, code, signal, expected):
+    task = {"state": state, "exit_code": code, "signal": signal, "item": None}
+    assert exit_code(JobInfo({"state": state, "sites": [], "failure": task})) == expected

@@ -199,3 +199,9 @@ def test_run_rides_out_restarts_of_both_agents(cluster, client):
         assert (process.communicate(b"after\n")[0], process.returncode) == (b"after\n", 7)
     cluster.wait_ready()
     wait_until(lambda: len(client.usage()) == 3)
+
+
+@pytest.mark.parametrize("command", ["run", "submit"])
+def test_a_misspelt_preference_is_mentioned(node, command):
+    done = node.covey(command, "--prefer", "NODE1", "--prefer", "noed2=5", "true")
+    assert done.stderr == "covey: --prefer: no node is named 'noed2'; the nearest is node2\n"
