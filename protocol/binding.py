@@ -78,6 +78,8 @@ def _binding(words: list[str]) -> Binding:
             return Binding(kind, "explicit", len(cores), cores=cores)
         case [strategy, *_] if strategy in _FORMS:
             raise ValueError(f"expected {_FORMS[strategy]}")
+        case [alone] if alone in _TYPES and len(words) == 1:
+            raise ValueError(f"put the type and the strategy in one argument, as in '{alone} linear:2'")
         case _:
             raise ValueError(f"the strategy must be one of {', '.join(_FORMS.values())}")
 

@@ -162,6 +162,10 @@ def format_cpu_list(cpus: Iterable[int]) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:.12g} {noun}{'' if count == 1 else 's'}"
+
+
 def format_size(size: float) -> str:
     """Like `512M` or `1.5G`: rounded to a tenth, and readable by `parse_size`."""
     unit = "B"

@@ -5,14 +5,14 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
-from ...protocol.units import format_duration, quote
+from ...protocol.units import counted, format_duration, quote
 from ...protocol.views import Explanation
 from .fleet import Fleet, Node
 from .host_filters import HOST_FILTERS, HostFilter
 from .line import Line
 from .matcher import Matcher
 from .reservations import shuns_claims
-from .room_filters import applying, counted, fits
+from .room_filters import applying, fits
 from .shape import Shape
 
 _NAMES_SHOWN = 3

@@ -4,7 +4,7 @@ whether it ever could. `passes` decides, and `candidates` looks up in an index t
 from typing import ClassVar, Protocol
 
 from ...protocol.job import ALL_CPUS
-from ...protocol.units import format_size
+from ...protocol.units import counted, format_size
 from .hostsets import RoomIndex
 from .room import Room
 from .shape import CPU, Shape
@@ -20,10 +20,6 @@ class RoomFilter(Protocol):
     def reason(self, room: Room, shape: Shape, memory: int, free: bool) -> str:
         """`free` tells whether the room is what is free now, or the whole offer."""
         ...
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:.12g} {noun}{'' if count == 1 else 's'}"
 
 
 def _shortage(has: str, needs: object, free: bool) -> str:

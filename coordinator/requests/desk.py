@@ -4,6 +4,7 @@ from ...protocol import local
 from ...protocol.cluster import Ask
 from ...protocol.errors import CoveyError, UnavailableError, UsageError
 from ...protocol.limits import COORDINATOR_PATIENCE_S
+from ...protocol.units import counted
 from ...protocol.views import Explanation, TotalsView
 from ..absence import Absences
 from ..dispatch import Dispatcher
@@ -195,9 +196,11 @@ class Desk:
             return self._scheduler.why(self._dispatcher.demand(job), self._turn.now)
         elif tally[cells.BACKOFF] and progress.backoff:
             seconds = max(progress.backoff[0][0] - self._turn.wall, 0)
-            summary = f"{tally[cells.BACKOFF]} failed task(s) wait for a retry, the next in {seconds:.0f}s"
+            summary = (
+                f"it will retry {counted(tally[cells.BACKOFF], 'failed task')}, the next in {seconds:.0f}s"
+            )
         elif tally[cells.HELD]:
-            summary = f"{tally[cells.HELD]} task(s) are held; `covey release {progress.id}` lets them start"
+            summary = f"it has {counted(tally[cells.HELD], 'held task')}; `covey release {progress.id}` lets it go on"
         else:
             nodes = dict.fromkeys(grant.node for grant in job.grants.values())
             silent = [self._roster.name(node) for node in nodes if node not in self._roster.sessions]

@@ -37,6 +37,7 @@ def test_canonical_text_reads_back_the_same(text, canonical):
     ("text", "cause"),
     [
         ("Linear:2", "lower case"),
+        ("pe", "in one argument"),
         ("linear:0", "number of cores must be a whole number from 1"),
         ("linear:\N{ARABIC-INDIC DIGIT TWO}", "whole number"),
         ("striding:2", "striding:N:STEP"),
