@@ -15,6 +15,7 @@ SECTIONS = {
     "commands": "depth:commands",
     "history": "depth:history",
     "churn": "depth:churn",
+    "grid-engine": "grid_engine:run",
 }
 DEFAULT = ["throughput", "liveness", "idle"]
 
