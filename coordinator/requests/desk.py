@@ -200,7 +200,8 @@ class Desk:
                 f"it will retry {counted(tally[cells.BACKOFF], 'failed task')}, the next in {seconds:.0f}s"
             )
         elif tally[cells.HELD]:
-            summary = f"it has {counted(tally[cells.HELD], 'held task')}; `covey release {progress.id}` lets it go on"
+            held = counted(tally[cells.HELD], "held task")
+            summary = f"it has {held}; `covey release {progress.id}` lets it go on"
         else:
             nodes = dict.fromkeys(grant.node for grant in job.grants.values())
             silent = [self._roster.name(node) for node in nodes if node not in self._roster.sessions]
