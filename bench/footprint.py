@@ -12,7 +12,7 @@ from tests.cluster import Cluster, Node
 from .faults import LARGE, SMALL, ask_from, settle, workers
 from .harness import Figures, Settings, peer, processes_of, pss_mib, scratch_cluster
 
-WINDOW_S = 10
+WINDOW_S = 8  # a whole number of samples of the host
 _ETHERNET_BYTES = 14
 _PRESENT, _FRAME = 1 << 63, (1 << 55) - 1
 _MEMORY = {

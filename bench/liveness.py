@@ -2,6 +2,7 @@
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from covey.client import Cluster as Client
 from tests.cluster import Cluster
@@ -12,6 +13,8 @@ from .harness import Figures, Settings, peer, scratch_cluster, seconds
 from .steadiness import steadiness
 
 __all__ = ["idle", "run", "steadiness"]
+
+_SERF_LAUNCH_S = 2.0
 
 
 def _form(figures: Figures, cluster: Cluster, nodes: int) -> None:
@@ -38,10 +41,16 @@ def _deaths(figures: Figures, cluster: Cluster) -> None:
 
 
 def _serf(figures: Figures, settings: Settings, nodes: int) -> None:
-    for fault, word in FAULTS.items():
-        found = peer(settings, "membership.py", "serf", "--nodes", nodes, "--fault", fault, "--window", 0.01)
-        figures.add(f"Serf, {nodes}, {word}", found.get("detect_all_s"))
-        figures.add(f"Serf, {nodes}, launch", found.get("converge_s"))
+    """The second cluster starts while the first rests. From then on both wait on timers, and hardly run."""
+    with ThreadPoolExecutor() as pool:
+        runs = {}
+        for fault, word in FAULTS.items():
+            time.sleep(_SERF_LAUNCH_S if runs and settings.peers else 0)
+            words = "serf", "--nodes", nodes, "--fault", fault, "--window", 0.01
+            runs[word] = pool.submit(peer, settings, "membership.py", *words)
+    for word, done in runs.items():
+        figures.add(f"Serf, {nodes}, {word}", done.result().get("detect_all_s"))
+        figures.add(f"Serf, {nodes}, launch", done.result().get("converge_s"))
 
 
 def _small(figures: Figures, settings: Settings) -> None:

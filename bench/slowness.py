@@ -1,4 +1,7 @@
-"""A cluster with slow links and slow disks. Needs root, strace, vde-switch and vde-wirefilter."""
+"""A cluster with slow links and slow disks. Needs root, strace, vde-switch and vde-wirefilter.
+
+strace also stops each task as it starts and ends, so this cluster's rate of tasks says little.
+"""
 
 import os
 import re
