@@ -62,6 +62,7 @@ class Daemon:
         self._ending = asyncio.Event()
         self._admitted = asyncio.Event()
         self._leaving = False
+        self._own_host = "127.0.0.1"
         self._verdicts = Verdicts()
         self._unhealthy: str | None = None
         self._refusal: str | None = None
@@ -170,7 +171,10 @@ class Daemon:
             await self.gossip.start()
         if self.config.may_vote:
             with ports.explained(Address(host, port + 1), "--listen, whose next port is the coordinator's"):
-                link.bind(host, port + 1, socket.SOCK_STREAM).close()
+                trial = link.bind(host, port + 1, socket.SOCK_STREAM)
+            with trial:
+                if (bound := trial.getsockname()[0]) not in ("::", "0.0.0.0"):
+                    self._own_host = bound  # --listen may be a name.
         with ports.explained(self.config.metrics_address, "--metrics"):
             await self._metrics.start(*self.config.metrics_address)
 
@@ -314,7 +318,7 @@ class Daemon:
 
     def coordinator_address(self, node: str) -> tuple[str, int] | None:
         if node == self.info.id:
-            return self.config.listen.host or "127.0.0.1", self.config.listen.port + 1
+            return self._own_host, self.config.listen.port + 1
         member = self.gossip.member(node)
         return (member.host, member.port + 1) if member else None
 

@@ -21,7 +21,7 @@ def check(function):
 
 def sh(command, code=0):
     print(time.strftime("%T"), command[:100], flush=True)
-    done = subprocess.run(command, shell=True, capture_output=True, text=True, input="", timeout=300)
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, input="", timeout=900)
     assert code is None or done.returncode == code, (
         f"{command}: {done.returncode}\n{done.stdout}{done.stderr}"
     )

@@ -1,5 +1,6 @@
 """One real node, through its local socket."""
 
+import random
 import signal
 import subprocess
 
@@ -149,3 +150,11 @@ def test_the_coordinator_and_the_keeper_are_started_again(tmp_path):
         assert node.ask(Wait([job])) == [[job, "lost"]]
         assert not is_running(task)
         assert node.covey("run", "echo", "back").stdout == "back\n"
+
+
+@pytest.mark.slow
+def test_a_node_may_listen_on_a_name(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        port = 10_000 + 3 * random.randrange(2000)  # Every test shares this address.
+        [node] = cluster.start(1, ["--listen", f"localhost:{port}"])
+        assert node.covey("run", "echo", "named").stdout == "named\n"
