@@ -41,9 +41,11 @@ def become(user: str) -> Account:
         if not (user.isascii() and user.isdigit() and int(user) < 2**32 - 1):
             raise StartError(f"it has no user {user}", None) from None
         try:
-            entry = pwd.getpwuid(int(user))
+            other = pwd.getpwuid(int(user)).pw_name
         except KeyError:
             entry = pwd.struct_passwd((user, "", int(user), _NO_GROUP, "", "/", ""))
+        else:
+            raise StartError(f"user id {user} has no name where it submitted, and is {other} here", None)
     if os.geteuid() == 0:
         try:
             os.initgroups(entry.pw_name, entry.pw_gid)

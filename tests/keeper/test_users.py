@@ -32,6 +32,11 @@ async def test_a_task_has_its_users_ids_and_no_more(node):
         assert printed.decode().split() == list(map(str, expected))
 
 
+async def test_a_nameless_user_never_becomes_somebody_with_its_id(node):
+    outcome, _ = await node.run(node.job("true", user=str(pwd.getpwnam("nobody").pw_uid), cwd=b"/"))
+    assert (outcome.ending, "is nobody here" in outcome.reason) == (Ending.DECLINED, True)
+
+
 async def test_paths_are_opened_as_the_user(node, public):
     (public / "roots").write_text("untouched")
     (public / "link").symlink_to(public / "roots")
