@@ -145,6 +145,11 @@ class Config:
                 "founders are voters, so --expect excludes --client, --watchdog-client and --no-vote; "
                 "drop --expect on this node"
             )
+        if self.metrics and self.metrics.port == self.listen.port + 1:
+            raise UsageError(
+                f"--metrics: port {self.metrics.port} is the coordinator's, being the next after --listen; "
+                "choose another"
+            )
         if (self.etcd_ca or self.etcd_cert or self.etcd_key) and not (self.ledger and self.ledger.tls):
             raise UsageError("--etcd-ca, --etcd-cert and --etcd-key need --ledger etcds://HOST:PORT")
         if self.etcd_key and not self.etcd_cert:

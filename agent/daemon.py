@@ -36,6 +36,7 @@ from .metrics import MetricsServer
 from .notify import notify
 from .stop import STOP_SIGNAL
 from .streams import Streams
+from .threads import CountedThreads
 from .uplink import Uplink
 from .values import Address
 from .verdicts import Verdicts
@@ -64,6 +65,7 @@ class Daemon:
         self._leaving = False
         self._own_host = "127.0.0.1"
         self._verdicts = Verdicts()
+        self._threads = CountedThreads("blocking_calls")
         self._unhealthy: str | None = None
         self._refusal: str | None = None
         folder.on_trouble = self._health_changed
@@ -74,7 +76,7 @@ class Daemon:
             sysroot=config.sysroot,
             activity=self._activity,
             on_change=self._health_changed,
-            measure_speed=info.role == "worker",
+            runs_tasks=info.role == "worker",
         )
         self.gossip = Gossip(
             key,
@@ -133,6 +135,7 @@ class Daemon:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
+        loop.set_default_executor(self._threads)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
                 loop.add_signal_handler(number, self._ending.set)
@@ -248,7 +251,7 @@ class Daemon:
 
     def _gossip_changed(self) -> None:
         gossip = self.gossip
-        if gossip.refusal != self._refusal:
+        if gossip.refusal != self._refusal and not self._leaving:
             self._refusal = gossip.refusal
             log.warning("this node is %s", f"refused: {gossip.refusal}" if gossip.refusal else "admitted")
         self.coordinator.review()
@@ -290,12 +293,13 @@ class Daemon:
             self.uplink.send_pulse()
 
     def _activity(self) -> Activity:
-        self.host.keeper_pid = self.keeper and self.keeper.pid
+        keeper = self.keeper
+        self.host.keeper_pid = keeper and keeper.pid
         return Activity(
-            tasks_held=self.keeper.tasks if self.keeper else 0,
+            tasks_held=keeper.tasks if keeper else 0,
             requests_in_flight=len(self.uplink.relay),
             open_connections=self.gateway.connections + self.uplink.connected,
-            queues=self.uplink.queues(),
+            queues=(*self.uplink.queues(), self._threads.queue(), *([keeper.queue()] if keeper else [])),
         )
 
     # The uplink's owner.

@@ -22,6 +22,7 @@ from ..protocol.local import (
     LeaderRequest,
     Nodes,
     OpenStream,
+    Ping,
     Reply,
     Status,
     Submit,
@@ -214,6 +215,8 @@ class Gateway:
             large = len(body) > _INLINE_BYTES
             request, size = await asyncio.to_thread(_read, body) if large else _read(body)
             match request:
+                case Ping():
+                    client.send(Reply(request.id))
                 case Status() | Nodes():
                     owner = self._owner
                     result = await owner.nodes(request.name) if isinstance(request, Nodes) else owner.status()
@@ -234,7 +237,7 @@ class Gateway:
         return None
 
 
-def _read(body: bytes) -> tuple[Status | Nodes | OpenStream | LeaderRequest, int]:
+def _read(body: bytes) -> tuple[Ping | Status | Nodes | OpenStream | LeaderRequest, int]:
     """A checked request, and about how many bytes it takes."""
     try:
         request = _requests.decode(body)

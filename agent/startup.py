@@ -39,12 +39,15 @@ def offer(config: Config) -> Offer:
 def inspect(config: Config) -> str:
     offered, digest, now = offer(config), jar_digest(config.jar), time.time()
     disk = next(path for path in (config.dir, *config.dir.parents) if os.path.isdir(path))
+    worker = config.role == "worker"
     heartbeat = Heartbeat(
         started=now,
         time=now,
         cluster_hash=name_hash(config.cluster).hex(),
         jar_digest=digest,
-        vitals=Host(offered, disk, sysroot=config.sysroot).vitals(),
+        client=not worker,
+        watchdog_client=config.role == "watchdog",
+        vitals=Host(offered, disk, sysroot=config.sysroot, runs_tasks=worker).vitals(),
     )
     report = {
         "topology": offered.topology.sockets,

@@ -37,6 +37,23 @@ class Facts:
     def is_up(self, node: str) -> bool:
         return node in self._by_id and self._by_id[node].liveness in ("alive", "suspect")
 
+    def is_dead(self, node: str) -> bool:
+        return node in self._by_id and self._by_id[node].state == "dead"
+
+    @property
+    def voters(self) -> Sequence[str]:
+        return self.view.voters if self.view else ()
+
+    @property
+    def voters_away(self) -> list[str]:
+        return [node for node in self.voters if not self.is_up(node)]
+
+    @property
+    def spare_voters(self) -> int:
+        """How many more may go. Below 0, too many have."""
+        needed = 1 if self.etcd else len(self.voters) // 2 + 1
+        return len(self.voters) - len(self.voters_away) - needed if self.voters else 0
+
 
 def status(facts: Facts) -> dict[str, object]:
     view = facts.view
@@ -83,11 +100,10 @@ def _no_leader(facts: Facts) -> list[str]:
         return [] if told else [f"this node is refused: {facts.refusal}"]
     if not facts.cluster_id:
         return [] if facts.problems else ["this node has not joined a cluster yet"]
-    voters = facts.view.voters if facts.view else ()
-    away = sorted(facts.name_of(node) for node in voters if not facts.is_up(node))
-    if facts.etcd and voters and len(away) == len(voters):
+    voters, away = facts.voters, sorted(map(facts.name_of, facts.voters_away))
+    if facts.spare_voters < 0 and facts.etcd:
         return [f"no coordinator: every candidate is away; start one of {', '.join(away)}"]
-    if not facts.etcd and voters and 2 * len(away) >= len(voters):
+    if facts.spare_voters < 0:
         return [
             f"no coordinator: {len(voters) - len(away)} of {len(voters)} voters are in reach, which is no "
             f"majority. Start or reconnect {', '.join(away)}. Running tasks go on meanwhile. "
@@ -105,9 +121,8 @@ def _no_leader(facts: Facts) -> list[str]:
 def _voters(facts: Facts, view: View) -> list[str]:
     if not view.ready:
         return ["the cluster is being founded; submissions wait until the founders have become voters"]
-    away = sorted(facts.name_of(node) for node in view.voters if not facts.is_up(node))
-    spare = len(view.voters) - len(away) - (1 if facts.etcd else len(view.voters) // 2 + 1)
-    if away and spare <= 0:
+    away = sorted(map(facts.name_of, facts.voters_away))
+    if away and facts.spare_voters <= 0 and not all(map(facts.is_dead, facts.voters_away)):
         return [
             f"too few voters: without {', '.join(away)}, one more loss stops the cluster. "
             "Bring that back, or add a node that may vote"
@@ -115,17 +130,23 @@ def _voters(facts: Facts, view: View) -> list[str]:
     return []
 
 
+def _dead(facts: Facts, member: Member) -> str:
+    head = f"{member.name} is dead: it does not answer at {member.address}"
+    forget = f"run `covey forget {member.name}`"
+    if member.id in facts.voters and facts.spare_voters <= 0:
+        return (
+            f"{head}. It is a voter, and one more loss stops the cluster. Start coveyd there or, "
+            f"if it is gone for good, add a node that may vote and {forget}"
+        )
+    return f"{head}. Start coveyd there, or {forget} if it is gone for good"
+
+
 def _members(facts: Facts) -> list[str]:
     workers = [member for member in facts.members if member.id and member.role == "worker"]
+    told = facts.voters if facts.spare_voters < 0 and not facts.connected else ()  # by `_no_leader`
     return [
         *_capped(
-            "dead",
-            (
-                f"{member.name} is dead: it does not answer at {member.address}. Start coveyd there, "
-                f"or run `covey forget {member.name}` if it is gone for good"
-                for member in workers
-                if member.state == "dead"
-            ),
+            "dead", (_dead(facts, one) for one in workers if one.state == "dead" and one.id not in told)
         ),
         *_capped(
             "unhealthy",

@@ -87,6 +87,10 @@ class Request(Struct, tag_field="op", kw_only=True, omit_defaults=True):
 # Answered by the agent itself.
 
 
+class Ping(Request, tag="ping"):
+    """Gives nothing. A client that has long heard nothing asks whether the agent still runs."""
+
+
 class Status(Request, tag="status"):
     """Gives the `status` map of docs/cli.md."""
 
@@ -262,7 +266,7 @@ Relayed = (
     | Rules
     | Backup
 )
-ClientRequest = Status | Nodes | OpenStream | Submit | Relayed
+ClientRequest = Ping | Status | Nodes | OpenStream | Submit | Relayed
 LeaderRequest = Enqueue | Relayed
 
 

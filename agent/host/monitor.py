@@ -54,12 +54,13 @@ class Host:
         sysroot: str | Path | None = None,
         activity: Callable[[], Activity] = Activity,
         on_change: Callable[[], None] | None = None,
-        measure_speed: bool = True,
+        runs_tasks: bool = True,
         pace: Pace | None = None,
     ) -> None:
         """`on_change` is called when `unhealthy` has changed."""
         self.keeper_pid: int | None = None
         self._offer = offer
+        self._cpus_offered = len(offer.cpus) if runs_tasks else 0
         self._script = Path(health_script).absolute() if health_script else None
         self._activity = activity
         self._on_change = on_change
@@ -80,7 +81,7 @@ class Host:
 
         self._speed: tuple[float, float] | tuple[None, None] = (None, None)
         self._probe: asyncio.Task[None] | None = None
-        self._probe_due = 0.0 if measure_speed and offer.cpus else float("inf")
+        self._probe_due = 0.0 if self._cpus_offered else float("inf")
         self._busy_at = time.monotonic()
 
     @property
@@ -106,7 +107,7 @@ class Host:
             self._measured,
             cpus_present=self._cpus_present,
             cpus_allowed=self._cpus_allowed,
-            cpus_offered=len(self._offer.cpus),
+            cpus_offered=self._cpus_offered,
             tasks_held=activity.tasks_held,
             requests_in_flight=activity.requests_in_flight,
             open_connections=activity.open_connections,

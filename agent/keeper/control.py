@@ -43,6 +43,7 @@ class Condition(Struct, tag="condition", frozen=True):
     tasks: int
     trouble: str | None
     cgroup: str | None  # the folder of the cgroup that holds all tasks
+    runners: int = 0  # shepherds at work, each on one of the tasks
 
 
 Opening = Settings | Attach

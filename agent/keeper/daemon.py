@@ -195,7 +195,8 @@ class Keeper:
         trouble = (
             "its keeper is stopping" if self._stopping else self._journal.trouble or self._upgrade_trouble
         )
-        condition = Condition(os.getpid(), self._table.tasks_held, trouble, cgroups and cgroups.tasks)
+        tasks, runners = self._table.tasks_held, len(self._crew.working)
+        condition = Condition(os.getpid(), tasks, trouble, cgroups and cgroups.tasks, runners)
         if self._agent and condition != self._condition:
             self._condition = condition
             self._agent.send(condition)

@@ -17,6 +17,7 @@ from ...protocol.errors import ProtocolError, UnavailableError
 from ...protocol.grants import FromKeeper, Inventory, ToKeeper
 from ...protocol.local import Caller
 from ...protocol.streams import Broken
+from ...protocol.vitals import WorkQueue
 from ..splice import splice
 from .control import SOCKET, Attach, Condition, Ping, Resync, Settings, Shutdown, ToAgent
 
@@ -53,6 +54,7 @@ class KeeperHandle:
         """`on_change` follows a change of `trouble`. Without `spawn`, systemd runs the keeper."""
         self.pid: int | None = None
         self.tasks = 0
+        self._runners = 0
         self.trouble: str | None = None  # why the node is unhealthy
         self.cgroup: str | None = None  # the folder of the cgroup that holds all tasks
         self.connected = asyncio.Event()
@@ -95,6 +97,10 @@ class KeeperHandle:
                     await asyncio.sleep(0.05)
         finally:
             self._stopped.set()
+
+    def queue(self) -> WorkQueue:
+        running = min(self._runners, self.tasks)
+        return WorkQueue("tasks", running, self.tasks - running)
 
     def send(self, message: ToKeeper) -> None:
         if self._channel and self._in_session:
@@ -196,6 +202,7 @@ class KeeperHandle:
             message = await channel.receive(_decoder)
             if isinstance(message, Condition):
                 self.pid, self.tasks, self.cgroup = message.pid, message.tasks, message.cgroup
+                self._runners = message.runners
                 self._end_watch()
                 if not self._channel:
                     self._welcome(channel)

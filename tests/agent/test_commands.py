@@ -72,6 +72,11 @@ def test_inspect_needs_no_key_and_leaves_nothing(coveyd, tmp_path):
     assert report["heartbeat"]["jar_digest"] == report["jar_digest"]
 
 
+def test_a_client_announces_that_it_offers_nothing(coveyd):
+    heartbeat = json.loads(coveyd("inspect --client")[1])["heartbeat"]
+    assert (heartbeat["client"], heartbeat["watchdog_client"], heartbeat["cpus_offered"]) == (True, False, 0)
+
+
 @pytest.mark.parametrize(
     ("kind", "offset"),
     [

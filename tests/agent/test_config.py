@@ -121,6 +121,7 @@ def test_an_unknown_variable_names_the_nearest():
     ("words", "message"),
     [
         ("--expect 1 --join a", "excludes --join"),
+        ("--metrics 127.0.0.1:7701", "is the coordinator's"),
         ("--expect 3 --client", "founders are voters"),
         ("--etcd-ca c --ledger etcd://a", "etcds://"),
         ("--label a=1 --label a=2", "both a=1 and a=2"),

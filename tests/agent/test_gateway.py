@@ -9,7 +9,7 @@ from covey.agent import quota
 from covey.agent.gateway import Gateway
 from covey.protocol import sockets
 from covey.protocol.channel import Channel
-from covey.protocol.local import JobOptions, Reply, Rules, Show, Submit
+from covey.protocol.local import JobOptions, Ping, Reply, Rules, Show, Submit
 from tests.agent.test_uplink import World, until
 
 REPLIES = msgspec.msgpack.Decoder(Reply)
@@ -64,6 +64,12 @@ async def test_requests_in_flight_are_counted_over_connections_and_given_back(do
     await until(lambda: not len(door.uplink.relay))
     second.send(Show(4))
     await until(lambda: len(door.uplink.relay))
+
+
+async def test_a_ping_needs_no_leader(door):
+    client = await door.connect(Ping(id=5))
+    reply = await client.receive(REPLIES)
+    assert (reply.id, reply.error, door.asks) == (5, None, [])
 
 
 async def test_a_request_that_never_ends_is_cut_off(door, monkeypatch):

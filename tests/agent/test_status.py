@@ -49,6 +49,13 @@ def test_each_trouble_is_put_in_words(found, health, words):
     assert any(words in problem for problem in found["problems"])
 
 
+def test_dead_voters_make_one_problem():
+    (problem,) = report(member("c", "dead"))["problems"]
+    assert "c is dead" in problem and "one more loss" in problem
+    (problem,) = report(member("b", "dead"), member("c", "dead"), connected=False)["problems"]
+    assert "reconnect b, c" in problem and "forget" not in problem
+
+
 def test_many_dead_nodes_make_few_lines():
     problems = report(*(member(f"n{number}", "dead") for number in range(500)))["problems"]
     assert (len(problems), problems[-1]) == (11, "490 more nodes are dead; see `covey nodes`")

@@ -76,8 +76,8 @@ def test_samples_keep_tasks_apart_from_the_rest(tmp_path):
 
 
 @contextlib.asynccontextmanager
-async def running(folder, pace=FAST, measure_speed=False, **options):
-    host = Host(build_offer(), folder, pace=pace, measure_speed=measure_speed, **options)
+async def running(folder, pace=FAST, runs_tasks=False, **options):
+    host = Host(build_offer(), folder, pace=pace, runs_tasks=runs_tasks, **options)
     task = asyncio.create_task(host.run())
     try:
         yield host
@@ -147,7 +147,7 @@ async def test_speed_is_measured_only_while_idle_and_then_left_alone(tmp_path, m
 
     monkeypatch.setattr(probe, "measure", measure)
     monkeypatch.setattr(probe, "MEMORY_NEEDED_BYTES", 0)
-    async with running(tmp_path, measure_speed=True, activity=lambda: Activity(tasks)) as host:
+    async with running(tmp_path, runs_tasks=True, activity=lambda: Activity(tasks)) as host:
         await samples(host, 3)
         assert not probes
         tasks = 0
