@@ -52,6 +52,7 @@ class Layout:
         self.pick = lru_cache(512)(self._pick)
         self.count_whole = lru_cache(512)(self._count_whole)
         self.names = lru_cache(512)(self._names)
+        self.offered_among = lru_cache(512)(self._offered_among)
 
     def bits(self, cpus: Iterable[int]) -> int:
         """CPUs that the host does not have are left out."""
@@ -59,6 +60,9 @@ class Layout:
         for cpu in cpus:
             bits |= self._bit.get(cpu, 0)
         return bits
+
+    def _offered_among(self, cpus: tuple[int, ...]) -> int:
+        return self.bits(cpus) & self.offered
 
     def _names(self, bits: int) -> tuple[tuple[int, ...], tuple[Core, ...]]:
         """The CPU ids, and the logical cores that they are part of."""

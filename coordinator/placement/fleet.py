@@ -44,10 +44,9 @@ class Fleet:
         self.nodes: dict[str, Node] = {}
         self.traits = Traits()
         self.capacity = RoomIndex()
+        self.free = RoomIndex()
         self.load = Column()
         self.opened = 0  # hosts that may have room for a job that was found to fit nowhere
-        self._free = RoomIndex()
-        self._unindexed: dict[int, Node] = {}
         self._slots: dict[int, Node] = {}
         self._vacant: list[int] = []
         self._bookings: dict[str, dict[int, Booking]] = {}  # also of hosts that are not known now
@@ -60,14 +59,6 @@ class Fleet:
 
     def each(self, hosts: int) -> Iterator[Node]:
         return map(self._slots.__getitem__, positions(hosts))
-
-    @property
-    def free(self) -> RoomIndex:
-        """Brought up to date only when read: a short task's successor mostly undoes what its end changed."""
-        while self._unindexed:
-            slot, node = self._unindexed.popitem()
-            self._free.enter(slot, node.bit, node.room)
-        return self._free
 
     def set(self, host: Host) -> None:
         node = self.nodes.get(host.info.id)
@@ -109,27 +100,27 @@ class Fleet:
         else:
             node.bookings[grant] = booking
             self._take(node, booking)
-            self._unindexed[node.slot] = node
+            self.free.enter(node.slot, node.bit, node.room)
         return node
 
     def release(self, grant: int, booking: Booking) -> Node | None:
         node = self.nodes.get(booking.node)
-        del self._bookings[booking.node][grant]
         if node is None:
+            del self._bookings[booking.node][grant]
             if not self._bookings[booking.node]:
                 del self._bookings[booking.node]
             return None
+        del node.bookings[grant]
         if node.exact:
             node.room.give(booking)
-            self._unindexed[node.slot] = node
+            self.free.enter(node.slot, node.bit, node.room)
         else:
             self._recount(node)
         self.opened |= node.bit
         return node
 
     def _take(self, node: Node, booking: Booking) -> None:
-        layout = node.room.layout
-        booking.cpus = layout.bits(booking.allocation.cpus) & layout.offered
+        booking.cpus = node.room.layout.offered_among(booking.allocation.cpus)
         if not node.room.take(booking):
             node.exact = False
 
@@ -137,7 +128,7 @@ class Fleet:
         node.room, node.exact = node.capacity.copy(), True
         for booking in node.bookings.values():
             self._take(node, booking)
-        self._unindexed[node.slot] = node
+        self.free.enter(node.slot, node.bit, node.room)
 
     def scope(self, shape: Shape) -> int:
         """The hosts that pass every host filter."""

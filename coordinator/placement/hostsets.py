@@ -4,11 +4,18 @@ filtering 10,000 of them takes a few machine-speed ANDs instead of a loop."""
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+from .cores import positions
 from .room import Room
 
 EVERY = -1
+
+
+@lru_cache(1024)
+def _ones(number: int) -> tuple[int, ...]:
+    return tuple(positions(number))
 
 
 class Column:
@@ -21,27 +28,34 @@ class Column:
 
     def change(self, host: int, old: int, new: int) -> int:
         digits, flipped = self._digits, old ^ new
-        if flipped.bit_length() > len(digits):
+        if flipped >> len(digits):
             digits += [0] * (flipped.bit_length() - len(digits))
-        while flipped:
-            digit = flipped.bit_length() - 1
+        for digit in _ones(flipped):
             digits[digit] ^= host
-            flipped ^= 1 << digit
         return new
 
     def at_least(self, hosts: int, amount: int) -> int:
         if amount <= 0:
             return hosts
-        if amount.bit_length() > len(self._digits):
+        digits, place = self._digits, amount.bit_length() - 1
+        if place >= len(digits):
             return 0
-        # Digit by digit from the lowest 1 of `amount`: a higher digit overrules all below it.
-        first = (amount & -amount).bit_length() - 1
-        enough = self._digits[first]
-        amount >>= first
-        for digit in self._digits[first + 1 :]:
-            amount >>= 1
-            enough = enough & digit if amount & 1 else enough | digit
-        return hosts & enough
+        # From the highest digit down, for as long as some host's number begins as `amount` does.
+        more = 0
+        for digit in digits[place + 1 :]:
+            more |= digit
+        more &= hosts
+        level = (hosts ^ more) & digits[place]
+        amount ^= 1 << place
+        while level and amount:
+            place -= 1
+            if amount >> place:
+                level &= digits[place]
+                amount ^= 1 << place
+            elif higher := level & digits[place]:
+                more |= higher
+                level ^= higher
+        return more | level
 
     def smallest(self, hosts: int) -> int:
         """Those of `hosts` whose number is lowest."""
@@ -50,8 +64,9 @@ class Column:
         return hosts
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Amounts:
+    host: int
     roomy: bool = False
     cpus: int = 0
     cores: int = 0
@@ -63,7 +78,8 @@ class _Amounts:
 
 
 class RoomIndex:
-    """A room of each host, by what it holds."""
+    """A room of each host, by what it holds. Call `refresh` before reading a column: they are brought up to
+    date only then, as a short task's successor mostly undoes what its end changed."""
 
     def __init__(self) -> None:
         self.roomy = 0  # the hosts with any CPU to give. The columns are not kept up for the others
@@ -75,18 +91,29 @@ class RoomIndex:
         self.gpus = Column()
         self.resources: dict[str, Column] = {}
         self._entered: dict[int, _Amounts] = {}
+        self._stale: dict[_Amounts, Room] = {}
 
     def enter(self, slot: int, host: int, room: Room | None) -> None:
-        """Bring one host up to date. None takes it out."""
+        """The host has this room now. None takes it out."""
         known = self._entered.get(slot)
         if known is None:
-            known = self._entered[slot] = _Amounts()
-        roomy = room is not None and room.millicpus > 0
-        if roomy != known.roomy:
+            known = self._entered[slot] = _Amounts(host)
+        if room is not None and room.millicpus:
+            self._stale[known] = room
+            if not known.roomy:
+                self.roomy ^= host
+                known.roomy = True
+        elif known.roomy:
+            self._stale.pop(known, None)
             self.roomy ^= host
-            known.roomy = roomy
-        if room is None or not roomy:
-            return
+            known.roomy = False
+
+    def refresh(self) -> None:
+        while self._stale:
+            self._record(*self._stale.popitem())
+
+    def _record(self, known: _Amounts, room: Room) -> None:
+        host = known.host
         if (cpus := room.cpus.bit_count()) != known.cpus:
             known.cpus = self.cpus.change(host, known.cpus, cpus)
         if (cores := room.layout.count_whole(room.cpus)) != known.cores:

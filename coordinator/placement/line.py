@@ -32,7 +32,8 @@ class Line:
     seconds: float  # the time limit
     prefer: tuple[tuple[str, int], ...]
     avoid: tuple[str, ...]
-    rank: int  # of its first job
+    first: int  # job
+    rank: int  # of that job
     since: float  # it has waited without a start
     key: object = None
     behind: "SortedList[int] | None" = None  # its other jobs
@@ -53,6 +54,7 @@ class Line:
             seconds,
             needs.prefer,
             demand.avoid,
+            demand.job,
             rank,
             demand.since,
         )
@@ -61,9 +63,6 @@ class Line:
     def overdue(self) -> bool:
         """Its user gets turns, but spends them on later jobs, as this one's hosts always go to others."""
         account = self.account
-        passed = account.served_rank is not None and account.served_rank > self.rank
-        return passed and account.served_at >= self.since + PATIENCE_S
-
-    @property
-    def first(self) -> int:
-        return self.rank & ((1 << 64) - 1)
+        if account.served_at < self.since + PATIENCE_S:
+            return False
+        return account.served_rank is not None and account.served_rank > self.rank

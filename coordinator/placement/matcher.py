@@ -2,6 +2,8 @@
 
 from math import inf
 
+from msgspec import Struct
+
 from . import weighers
 from .fleet import Fleet, Node
 from .line import LAST, Line
@@ -11,14 +13,9 @@ from .room import Room
 from .room_filters import candidates, fits
 from .shape import Shape
 from .shares import PATIENCE_S, STANDING, Account, Shares
+from .sieve import Sieve
 
 _ROUNDING_S = 1e-3
-
-
-def _roughly(memory: int) -> int:
-    """Rounded down to ten binary digits, since a look-up takes a step for each."""
-    shift = max(memory.bit_length() - 10, 0)
-    return memory >> shift << shift
 
 
 class Matcher:
@@ -48,7 +45,7 @@ class Matcher:
             hosts &= line.unseen | fleet.opened if line.unseen else fleet.opened
             if known is not None and hosts == known.bit:
                 return [known]
-        hosts = hosts and candidates(fleet.free, hosts, shape, _roughly(line.memory))
+        hosts = hosts and candidates(fleet.free, hosts, shape, line.memory)
         if hosts and self.reservations.claimed:
             hosts = self.reservations.accessible(hosts, line, now)
         if known is not None:
@@ -79,26 +76,37 @@ class Matcher:
 
     def first_on(self, node: Node, now: float, ahead_of: Line | None = None) -> Line | None:
         """The first line in the queue that may start on the host now."""
-        if not node.room.millicpus:
+        room = node.room
+        if not room.millicpus:
             return None
         shelves = self._queue.shelves(node)
-        last = ahead_of.account if ahead_of else None
-        gangs = self.reservations.gangs
-        gaps = self._gaps(node, tuple(node.claims), now)
-        claimants = [claim.line.account for claim in node.claims]
-        heaviest = max(claimants, key=STANDING) if claimants else None
+        last, last_rank = (ahead_of.account, ahead_of.rank) if ahead_of else (None, LAST)
+        gangs = self.reservations.gangs if self.reservations.least_gang <= room.millicpus else None
+        searches: list[tuple[dict[Account, Sieve], _Opening]] = []
+        for gap in self._gaps(node, tuple(node.claims), now):
+            for shelf in shelves:
+                if shelf.kinds & gap.kinds:
+                    searches.append((shelf.sieves, gap))
+        claimants, heaviest = (), None
+        if node.claims:
+            claimants = [claim.line.account for claim in node.claims]
+            heaviest = max(claimants, key=STANDING)
+        elif not (searches or gangs):
+            return None
         for account in self._shares.waiting:
-            best, before = None, ahead_of.rank if ahead_of and account is last else LAST
-            if heaviest and (account in claimants or leads(account, heaviest)):
+            best, before = None, last_rank if account is last else LAST
+            if heaviest and not leads(account, heaviest):
+                heaviest = None  # nor do the users after this one
+            if heaviest or account in claimants:
                 best = self._past_claims(account, shelves, node, now, before)
                 before = best.rank if best else before
-            for gap in gaps:
-                for shelf in shelves:
-                    if account in shelf and (found := shelf[account].first(gap, before)):
-                        best, before = found, found.rank
-            if account in gangs:
+            for sieves, gap in searches:
+                if account in sieves and (found := sieves[account].first(gap, before)):
+                    best, before = found, found.rank
+            if gangs and account in gangs:
                 for line in gangs[account]:
-                    if line.rank < before and self.ready(line, node, now):
+                    small = line.shape.least_millicpus <= room.millicpus
+                    if small and line.rank < before and self.ready(line, node, now):
                         best, before = line, line.rank
             if best or account is last:
                 return best
@@ -106,13 +114,18 @@ class Matcher:
 
     def _gaps(self, node: Node, claims: tuple[Claim, ...], now: float) -> list["_Opening"]:
         """What these claims leave: the longer a task may run, the less."""
-        if not claims:
-            return [_Opening(self, node, now, node.room)]
-        return [
-            _Opening(self, node, now, room, until - now + _ROUNDING_S)
-            for until, room in self.reservations.steps(node, claims, now)
-            if room.millicpus
-        ]
+        gangs = False  # those that an opening takes need this host and others to be unclaimed
+        if not node.claims:
+            roomy = self.fleet.free.roomy
+            gangs = roomy ^ (roomy & self.reservations.claimed) != node.bit
+        gaps: list[_Opening] = []
+        for until, room in self.reservations.steps(node, claims, now) if claims else ((inf, node.room),):
+            if room.millicpus:
+                memory, seconds = room.memory if room.memory > 0 else 0, until - now + _ROUNDING_S
+                gaps.append(
+                    _Opening(room.millicpus, memory, seconds, room.kinds(gangs), self, node, now, room)
+                )
+        return gaps
 
     def _past_claims(
         self, account: Account, shelves: list[Shelf], node: Node, now: float, before: int
@@ -124,8 +137,9 @@ class Matcher:
             line = claim.line
             if line.account is account and line.rank < before and self.ready(line, node, now):
                 best, before = line, line.rank
+        sieves = [shelf.sieves[account] for shelf in shelves if account in shelf.sieves]
         for bound in set(reaches.values()):
-            ahead = [shelf[account] for shelf in shelves if account in shelf and shelf[account].rank < bound]
+            ahead = [sieve for sieve in sieves if sieve.root.rank < bound]
             if ahead:
                 for gap in self._gaps(node, tuple([each for each in reaches if reaches[each] < bound]), now):
                     for sieve in ahead:
@@ -151,9 +165,9 @@ class Matcher:
     def _objector(
         self, accounts: list[Account], line: Line, node: Node, now: float, overdue: bool
     ) -> Line | None:
-        gap = None
+        gap, reservations = None, self.reservations
         shelves = self._queue.shelves(node)
-        draining_for = self.reservations.draining_for(node, now) if node.claims else ()
+        draining_for = reservations.draining_for(node, now) if node.claims else ()
         for account in accounts:
             best, before = None, line.rank if account is line.account else LAST
             if overdue:
@@ -162,29 +176,31 @@ class Matcher:
                 for other in draining_for:  # a line that must wait for another job here anyway loses nothing
                     before = min(before, reach(account, other))
             for shelf in shelves:
-                if account in shelf and (sieve := shelf[account]).rank < before:
-                    gap = gap or _Contest(self, node, now, line, overdue)
-                    if found := sieve.first(gap, min(before, self.reservations.cutoff(sieve))):
+                sieve = shelf.sieves.get(account)
+                if (
+                    sieve
+                    and sieve.root.rank < before
+                    and reservations.may_object(sieve, before, line, node, now)
+                ):
+                    gap = gap or _Contest.of(self, node, now, line, overdue)
+                    if found := sieve.first(gap, min(before, reservations.cutoff(sieve))):
                         best, before = found, found.rank
             if best:
                 return best
         return None
 
 
-class _Opening:
+class _Opening(Struct):
     """A gap that takes the lines which may start on a host now."""
 
-    __slots__ = ("lacks", "matcher", "memory", "millicpus", "node", "now", "room", "seconds")
-
-    def __init__(self, matcher: Matcher, node: Node, now: float, room: Room, seconds: float = inf) -> None:
-        self.matcher = matcher
-        self.node = node
-        self.now = now
-        self.room = room
-        self.millicpus = room.millicpus
-        self.memory = room.memory if room.memory > 0 else 0
-        self.seconds = seconds
-        self.lacks = ~room.extras
+    millicpus: int
+    memory: int
+    seconds: float
+    kinds: int
+    matcher: Matcher
+    node: Node
+    now: float
+    room: Room
 
     def admits(self, shape: Shape, memory: int) -> bool:
         if not (fits(self.room, shape, memory) and self.matcher.fleet.scope(shape) & self.node.bit):
@@ -195,9 +211,7 @@ class _Opening:
         if self.node.claims:
             return 0
         fleet = self.matcher.fleet
-        return candidates(
-            fleet.free, fleet.scope(shape) & ~self.matcher.reservations.claimed, shape, _roughly(memory)
-        )
+        return candidates(fleet.free, fleet.scope(shape) & ~self.matcher.reservations.claimed, shape, memory)
 
     def takes(self, line: Line) -> bool:
         if line.shape.gang < 2:
@@ -209,19 +223,22 @@ class _Opening:
 class _Contest(_Opening):
     """Takes the lines that could start on the host if its tasks ended, and that object to `line`."""
 
-    __slots__ = ("line", "overdue")
+    line: Line
+    overdue: bool
 
-    def __init__(self, matcher: Matcher, node: Node, now: float, line: Line, overdue: bool) -> None:
+    @classmethod
+    def of(cls, matcher: Matcher, node: Node, now: float, line: Line, overdue: bool) -> "_Contest":
         # The whole of everything that the line would take from, and what is free of the rest.
         free, whole, terms = node.room, node.capacity, line.shape.terms
         resources = free.resources
         if terms.resources:
             resources = resources | {name: whole.resources[name] for name, count in terms.resources if count}
         memory, gpus = (whole if line.memory else free).memory, (whole if terms.gpus else free).gpus
-        room = Room(whole.offer, whole.layout, whole.cpus, whole.shares, memory, gpus, resources)
-        super().__init__(matcher, node, now, room)
-        self.line = line
-        self.overdue = overdue
+        room = Room(
+            whole.offer, whole.layout, whole.cpus, whole.shares, memory, gpus, resources, whole.millicpus
+        )
+        memory, kinds = memory if memory > 0 else 0, room.kinds(gangs=True)
+        return cls(room.millicpus, memory, inf, kinds, matcher, node, now, room, line, overdue)
 
     def _hosts(self, shape: Shape, memory: int) -> int:
         return self.matcher.fleet.able(shape, memory)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from ...protocol.job import Allocation, Needs
 from ...protocol.node import NodeInfo
 
@@ -15,8 +17,7 @@ class Host:
     outside_load: float = 0.0  # 0 to 1: load that covey did not start. It lowers rank, and never excludes
 
 
-@dataclass(frozen=True, slots=True)
-class Demand:
+class Demand(Struct, frozen=True, gc=False):
     """A job that has a task to start. Among equals, the lowest job id goes first."""
 
     job: int
@@ -32,7 +33,6 @@ class Demand:
     tasks: int = 1  # roughly how many could start now; a blocked job reserves up to that many hosts
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(Struct, frozen=True, gc=False):
     job: int
     slots: tuple[tuple[str, Allocation], ...]  # (node id, allocation): one, or `gang` many

@@ -1,8 +1,9 @@
 """When a blocked task can be expected to start on a host, and what others may use there until then."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from math import inf
+
+from msgspec import Struct
 
 from .fleet import Node
 from .room import Booking, Room
@@ -14,30 +15,37 @@ LEAST_GUESS_S = 60.0
 Step = tuple[float, Room]  # a task that is sure to end by this time may use this room
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     start: float
     spare: Room  # what others may take without putting that off
     draining: bool  # only CPUs are lacking, and it holds those that come free
 
 
-def _expected_end(booking: Booking, now: float) -> float:
-    if booking.time_limit is not None:
-        return booking.started + booking.time_limit
-    age = now - booking.started
-    return now + (age if age > LEAST_GUESS_S else LEAST_GUESS_S)  # what has run long tends to run on
+def _by_expected_end(
+    node: Node, backfill: Collection[int], now: float
+) -> list[tuple[bool, float, int, Booking]]:
+    """Backfill without a time limit took what the blocked task did not need, so it comes last."""
+    ends: list[tuple[bool, float, int, Booking]] = []
+    for grant, booking in node.bookings.items():
+        if booking.time_limit is not None:
+            ends.append((False, booking.started + booking.time_limit, -grant, booking))
+        else:
+            age = now - booking.started  # what has run long tends to run on
+            ends.append(
+                (grant in backfill, now + (age if age > LEAST_GUESS_S else LEAST_GUESS_S), -grant, booking)
+            )
+    ends.sort()
+    return ends
 
 
 def plan(node: Node, shape: Shape, memory: int, backfill: Collection[int], now: float) -> Plan:
     """Let the host's tasks end in their expected order until the blocked one fits. `backfill` are the grants
-    that it has let in. Those without a time limit took what it did not need, so it counts on them last."""
-    room, later, start = node.room, node.room.copy(), now
-    if not fits(later, shape, memory):
-        ends = [
-            (each.time_limit is None and grant in backfill, _expected_end(each, now), -grant, each)
-            for grant, each in node.bookings.items()
-        ]
-        for _, end, _, booking in sorted(ends):
+    that it has let in."""
+    room = later = node.room
+    start = now
+    if room.millicpus < shape.least_millicpus or not fits(room, shape, memory):
+        later = room.copy()
+        for _, end, _, booking in _by_expected_end(node, backfill, now):
             later.give(booking)
             start = end if end > start else start
             if later.millicpus >= shape.least_millicpus and fits(later, shape, memory):

@@ -6,6 +6,7 @@ from sortedcontainers import SortedList
 
 from .fleet import Fleet, Node
 from .hostsets import EVERY, Trait
+from .kinds import Tally
 from .line import Line, rank_of
 from .model import Demand
 from .shape import Shape, Terms
@@ -14,12 +15,20 @@ from .sieve import Sieve
 
 _ANCHORS = 16
 
-Shelf = dict[Account, Sieve]  # each user's lines with one anchor
+
+class Shelf(Tally):
+    """Each user's lines with one anchor."""
+
+    __slots__ = ("sieves",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sieves: dict[Account, Sieve] = {}
 
 
 def _anchors(terms: Terms) -> list[Trait | None]:
     """Traits of which a host must have one. A host then never looks at jobs that are tied to others."""
-    if 0 < len(names := terms.awaited or terms.hosts) <= _ANCHORS:
+    if (names := terms.awaited or terms.hosts) and len(names) <= _ANCHORS:
         return [("name", name) for name in dict.fromkeys(names)]
     return [("label", terms.labels[0]) if terms.labels else None]
 
@@ -59,7 +68,7 @@ class Queue:
             if line.behind is None:
                 line.behind = SortedList()
             first = line.first
-            line.behind.add(max(first, demand.job))
+            line.behind.add(first if demand.job < first else demand.job)
             if demand.job < first:
                 self._rerank(line, demand.job)
                 line.unseen, self.untried[line] = EVERY, None  # it may now be ahead of a reservation
@@ -79,7 +88,7 @@ class Queue:
             line.behind.remove(job)
 
     def _rerank(self, line: Line, first: int) -> None:
-        line.rank = rank_of(line.priority, first)
+        line.first, line.rank = first, rank_of(line.priority, first)
         for sieve, entry in line.entries:
             sieve.rerank(entry, line.rank)
 
@@ -91,11 +100,12 @@ class Queue:
         for anchor in _anchors(line.shape.terms):
             shelf = self._shelves.get(anchor)
             if shelf is None:
-                shelf = self._shelves[anchor] = {}
+                shelf = self._shelves[anchor] = Shelf()
                 self._toggle_named(anchor)
-            sieve = shelf.get(account)
+            shelf.count(line.shape.kind)
+            sieve = shelf.sieves.get(account)
             if sieve is None:
-                sieve = shelf[account] = Sieve(anchor)
+                sieve = shelf.sieves[account] = Sieve(anchor)
             line.entries += ((sieve, sieve.add(line)),)
         self.untried[line] = None
 
@@ -103,10 +113,11 @@ class Queue:
         account = line.account
         for sieve, entry in line.entries:
             sieve.remove(entry)
-            if not sieve:
-                shelf = self._shelves[sieve.anchor]
-                del shelf[account]
-                if not shelf:
+            shelf = self._shelves[sieve.anchor]
+            shelf.discount(line.shape.kind)
+            if not sieve.kinds:
+                del shelf.sieves[account]
+                if not shelf.kinds:
                     del self._shelves[sieve.anchor]
                     self._toggle_named(sieve.anchor)
         line.entries = ()
@@ -117,7 +128,12 @@ class Queue:
 
     def shelves(self, node: Node) -> list[Shelf]:
         """Where all the lines that could run on the host are."""
-        return [shelf for shelf in map(self._shelves.get, node.anchors) if shelf]
+        return [*filter(None, map(self._shelves.get, node.anchors))]
+
+    def reserved(self, node: Node) -> list[Line]:
+        """Those of these lines that have a reservation."""
+        sieves = [sieve for shelf in self.shelves(node) for sieve in shelf.sieves.values()]
+        return [line for sieve in sieves for line in sieve.reserved]
 
     def _toggle_named(self, anchor: Trait | None) -> None:
         if anchor is not None and anchor[0] == "name":

@@ -14,8 +14,9 @@ from .line import LAST, Line
 from .plans import Plan, Step, plan, steps
 from .room import Room
 from .room_filters import candidates
-from .shares import Account
-from .sieve import Sieve
+from .shape import Shape
+from .shares import STANDING, Account
+from .sieve import RANK, STALE, Sieve
 
 GRACE_S = 5.0  # how long a job's equals may overtake it before it claims a host
 CLEAR_LEAD = 2.0  # a user whose standing is this many times lower than another's is no equal
@@ -76,12 +77,25 @@ def shuns_claims(line: Line) -> bool:
     return line.shape.gang > 1 and line.reservation is None
 
 
+class _Unreserved:
+    """A gap that takes any line without a reservation."""
+
+    millicpus, memory, seconds, kinds = LAST, LAST, inf, -1
+
+    def admits(self, shape: Shape, memory: int) -> bool:
+        return True
+
+    def takes(self, line: Line) -> bool:
+        return line.reservation is None
+
+
 class Reservations:
     def __init__(self, fleet: Fleet) -> None:
         self.claimed = 0  # hosts
         self.review_at = -inf
         self.changes = 0  # goes up whenever who may start where could have changed
         self.gangs: dict[Account, list[Line]] = {}  # those with a reservation
+        self.least_gang = LAST  # the fewest millicpus that any of those needs on a host
         self._fleet = fleet
         self._claiming: dict[Account, list[Reservation]] = {}
         self._turns = 0
@@ -126,11 +140,15 @@ class Reservations:
         closed = hosts & self.claimed
         if not closed or shuns_claims(line):
             return hosts ^ closed
-        passed = 0
-        for account, reservations in self._claiming.items():
-            if account is line.account or leads(line.account, account) or _senior(line, account):
-                for reservation in reservations:
-                    if account is not line.account or line.rank <= reservation.line.rank:
+        own, passed = line.account, 0
+        if line.rank <= own.last_reserved:
+            for reservation in self._claiming.get(own, ()):
+                if line.rank <= reservation.line.rank:
+                    passed |= reservation.hosts
+        if line.reservation or leads(own, max(self._claiming, key=STANDING)):
+            for account, reservations in self._claiming.items():
+                if account is not own and (leads(own, account) or _senior(line, account)):
+                    for reservation in reservations:
                         passed |= reservation.hosts
         if closed := closed ^ (closed & passed):
             self._index(now)
@@ -155,9 +173,28 @@ class Reservations:
 
     def cutoff(self, sieve: Sieve) -> int:
         """Lines of this rank or later get no reservation, as enough of those before them have one."""
-        if len(sieve.reserved) < LINES_PER_SIEVE:
-            return LAST
-        return max([line.rank for line in sieve.reserved]) + 1
+        if sieve.cutoff == STALE:
+            sieve.cutoff = (
+                LAST if len(sieve.reserved) < LINES_PER_SIEVE else max(map(RANK, sieve.reserved)) + 1
+            )
+            newcomer = sieve.first(_Unreserved(), sieve.cutoff)
+            sieve.newcomer = newcomer.rank if newcomer else LAST
+        return sieve.cutoff
+
+    def may_object(self, sieve: Sieve, before: int, line: Line, node: Node, now: float) -> bool:
+        """False if no line of a rank under `before` objects. Mostly only those with a reservation could."""
+        if sieve.cutoff == STALE:
+            self.cutoff(sieve)
+        if sieve.newcomer < before:
+            return True
+        for blocked in sieve.reserved:
+            if (
+                blocked.shape.least_millicpus <= node.capacity.millicpus
+                and blocked.rank < before
+                and self.objects(blocked, line, node, now)
+            ):
+                return True
+        return False
 
     def objects(self, blocked: Line, line: Line, node: Node, now: float) -> bool:
         """Whether `protect` has anything to do when `line` overtakes `blocked` on this host."""
@@ -214,15 +251,22 @@ class Reservations:
         if not line.account.reservations:
             self._take_turn(line.account)
         line.account.reservations += 1
+        line.account.last_reserved = max(line.account.last_reserved, line.rank)
         if line.shape.gang > 1:
             self.gangs.setdefault(line.account, []).append(line)
+            self._measure_gangs()
         for sieve, _ in line.entries:
             if len(sieve.reserved) >= LINES_PER_SIEVE:
-                last = max(sieve.reserved, key=lambda each: each.rank)
+                last = max(sieve.reserved, key=RANK)
                 if last.rank > line.rank:
                     self.drop(last)
             sieve.reserved.append(line)
+            sieve.cutoff = STALE
         return reservation
+
+    def _measure_gangs(self) -> None:
+        sizes = [line.shape.least_millicpus for lines in self.gangs.values() for line in lines]
+        self.least_gang = min(sizes, default=LAST)
 
     def _take_turn(self, account: Account) -> None:
         self._turns += 1
@@ -253,8 +297,10 @@ class Reservations:
             self._release(claim)
         for sieve, _ in line.entries:
             sieve.reserved.remove(line)
+            sieve.cutoff = STALE
         if line.shape.gang > 1:
             _unlist(self.gangs, line.account, line)
+            self._measure_gangs()
         line.account.reservations -= 1
         line.reservation = None
         self.changes += 1
@@ -280,6 +326,7 @@ class Reservations:
                 self._release(next(reversed(reservation.claims.values())))
             if line.rank != reservation.rank:
                 reservation.rank = line.rank
+                line.account.last_reserved = max(line.account.last_reserved, line.rank)
                 self._fleet.opened |= reservation.hosts
 
     def replan(self, node: Node) -> None:
@@ -302,9 +349,10 @@ class Reservations:
         for claim in list(node.claims):
             self._release(claim)
 
-    def drop_hopeless_gangs(self) -> None:
-        for line in [line for lines in self.gangs.values() for line in lines]:
-            if line.reservation and self._fleet.able(line.shape, line.memory).bit_count() < line.shape.gang:
+    def drop_hopeless(self, lines: list[Line]) -> None:
+        """One that too few hosts can run now would keep a reservation from the lines behind it."""
+        for line in lines:
+            if self._fleet.able(line.shape, line.memory).bit_count() < (line.shape.gang or 1):
                 self.drop(line)
 
 

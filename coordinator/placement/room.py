@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from ...protocol.job import ALL_CPUS, Allocation
 from ...protocol.node import Offer
 from .cores import Layout, layout_of, lowest, positions
-from .shape import CPU, Shape, extras
+from .kinds import kinds_within
+from .shape import CPU, Shape
 
 
-@dataclass(slots=True, eq=False)
-class Booking:
+class Booking(Struct, eq=False, gc=False):
     node: str
     user: str
     allocation: Allocation
@@ -28,19 +30,24 @@ class Room:
     memory: int
     gpus: tuple[str, ...]
     resources: dict[str, int]
+    millicpus: int = 0  # the most that one task could get
 
     @classmethod
     def empty(cls, offer: Offer) -> "Room":
         layout = layout_of(offer.topology, offer.cpus)
-        return cls(offer, layout, layout.offered, {}, offer.memory, offer.gpus, dict(offer.resources))
+        room = cls(offer, layout, layout.offered, {}, offer.memory, offer.gpus, dict(offer.resources))
+        room._measure()
+        return room
 
     def copy(self) -> "Room":
         shares, resources = self.shares.copy(), self.resources.copy()
-        return Room(self.offer, self.layout, self.cpus, shares, self.memory, self.gpus, resources)
+        return Room(
+            self.offer, self.layout, self.cpus, shares, self.memory, self.gpus, resources, self.millicpus
+        )
 
     def common(self, other: "Room") -> "Room":
         """What is free in both of two views of the same host."""
-        return Room(
+        room = Room(
             self.offer,
             self.layout,
             self.cpus & other.cpus,
@@ -49,18 +56,21 @@ class Room:
             tuple(gpu for gpu in self.gpus if gpu in other.gpus),
             {name: min(count, other.resources[name]) for name, count in self.resources.items()},
         )
+        room._measure()
+        return room
 
-    @property
-    def millicpus(self) -> int:
-        """The most that one task could get."""
+    def _measure(self) -> None:
+        """Must follow every change of `cpus` or `shares`."""
         if self.cpus:
-            return self.cpus.bit_count() * CPU
-        return max(self.shares.values()) if self.shares else 0
+            self.millicpus = self.cpus.bit_count() * CPU
+        else:
+            self.millicpus = max(self.shares.values()) if self.shares else 0
 
-    @property
-    def extras(self) -> int:
-        resources = bool(self.resources) and max(self.resources.values()) > 0
-        return extras(bool(self.gpus), resources, self.layout.count_whole(self.cpus))
+    def kinds(self, gangs: bool) -> int:
+        """The kinds of task that may fit."""
+        cores = self.layout.count_whole(self.cpus)
+        resources = max(self.resources.values()) > 0 if self.resources else False
+        return kinds_within(self.millicpus // CPU, cores, self.gpus != (), resources, gangs)
 
     def take(self, booking: Booking) -> bool:
         """False if some of its CPUs or GPUs were not free, in which case `give` cannot undo this."""
@@ -78,6 +88,7 @@ class Room:
                 else:
                     exact = False
         self.cpus &= ~booking.cpus
+        self._measure()
         self.memory -= allocation.memory
         if allocation.gpus:
             left = tuple(gpu for gpu in self.gpus if gpu not in allocation.gpus)
@@ -99,6 +110,7 @@ class Room:
                     self.cpus |= cpu
                 else:
                     self.shares[cpu] = left
+        self._measure()
         self.memory += allocation.memory
         if allocation.gpus:
             self.gpus = tuple(gpu for gpu in self.offer.gpus if gpu in self.gpus or gpu in allocation.gpus)
@@ -119,7 +131,7 @@ class Room:
 
     def allocate(self, shape: Shape, memory: int) -> Allocation:
         cpus, cores = self.layout.names(self.choose_cpus(shape))
-        share = min(shape.least_millicpus, CPU)
+        share = shape.least_millicpus if shape.least_millicpus < CPU else CPU
         return Allocation(cpus, share, memory, self.gpus[: shape.terms.gpus], shape.terms.resources, cores)
 
     def hold_cpus(self, shape: Shape, later: "Room") -> None:
@@ -133,3 +145,4 @@ class Room:
         self.cpus &= ~held
         # A shared CPU becomes whole only if no further task joins it.
         self.shares = {cpu: left for cpu, left in self.shares.items() if not cpu & later.cpus}
+        self._measure()

@@ -145,7 +145,8 @@ def fits(room: Room, shape: Shape, memory: int) -> bool:
 
 def candidates(index: RoomIndex, hosts: int, shape: Shape, memory: int) -> int:
     """Exactly the hosts that pass, unless a binding needs particular cores."""
-    hosts &= index.roomy
-    for each in shape.filters or applying(shape):
-        hosts = hosts and each.candidates(index, hosts, shape, memory)
+    if hosts := hosts & index.roomy:
+        index.refresh()
+        for each in shape.filters or applying(shape):
+            hosts = hosts and each.candidates(index, hosts, shape, memory)
     return hosts

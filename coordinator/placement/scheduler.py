@@ -7,7 +7,8 @@ So neither the hosts nor the blocked jobs are ever gone through one by one.
 
 from itertools import chain, islice
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ...protocol.job import Allocation
 from ...protocol.views import Explanation
@@ -28,7 +29,7 @@ __all__ = ["Demand", "Host", "Placement", "Scheduler"]
 _WIDENED_PER_STEP = 500
 
 
-class _Decision(NamedTuple):
+class _Decision(Struct):
     job: int
     rank: int
     line: Line
@@ -55,21 +56,23 @@ class Scheduler:
             self._fleet.set(host)
             return
         names = [host.info.name]
+        reserved: list[Line] = []
         if node is not None:
             names.append(node.host.info.name)
+            reserved = self._queue.reserved(node)
             self._reservations.clear(node)
         self._fleet.set(host)
-        self._hosts_changed(names)
+        self._hosts_changed(names, reserved)
 
     def remove_host(self, node: str) -> None:
         """Its bookings count until they are released, and apply again if it returns."""
         if (gone := self._fleet.nodes.get(node)) is not None:
             self._reservations.clear(gone)
             self._fleet.remove(gone)
-            self._hosts_changed([gone.host.info.name])
+            self._hosts_changed([gone.host.info.name], self._queue.reserved(gone))
 
-    def _hosts_changed(self, names: list[str]) -> None:
-        self._reservations.drop_hopeless_gangs()
+    def _hosts_changed(self, names: list[str], reserved: list[Line]) -> None:
+        self._reservations.drop_hopeless(reserved)
         for name in dict.fromkeys(names):
             for demand in self._preferences.preferring(name):
                 self._file(demand)
@@ -81,7 +84,8 @@ class Scheduler:
             self._file(demand)
 
     def _file(self, demand: Demand) -> None:
-        shape = self._preferences.shape(demand, self._now)
+        watched = holds_out(demand, self._now)
+        shape = self._preferences.shape(demand, self._now) if watched else self._shapes.of(demand)
         if (old := self._queue.jobs.get(demand.job)) is not None:
             self._preferences.forget(demand.job)
             if old[1] is not self._queue.line_for(demand, shape):
@@ -91,7 +95,7 @@ class Scheduler:
             self._reservations.trim(line)
         elif demand.gang > 1 and self._fleet.able(shape, line.memory).bit_count() >= demand.gang:
             self._reservations.enrol(line, self._now)
-        if holds_out(demand, self._now):
+        if watched:
             self._preferences.watch(demand)
 
     def withdraw(self, job: int) -> None:
@@ -114,23 +118,27 @@ class Scheduler:
         if now >= self._reservations.review_at or now >= self._preferences.deadline:
             self._catch_up(now)
         fleet, untried = self._fleet, self._queue.untried
-        if len(untried) > len(fleet.nodes):  # then asking each host is the shorter way
+        if untried and len(untried) > len(fleet.nodes):  # then asking each host is the shorter way
             for line in untried:
                 line.unseen = 0
             untried.clear()
             fleet.opened = fleet.every()
-        while fleet.opened or untried:
-            if not self._queue.jobs:
-                fleet.opened = 0
-            elif fleet.opened:
-                node = self._matcher.next_opened()
-                if (line := self._matcher.first_on(node, now)) is None:
+        if not self._queue.jobs:
+            fleet.opened = 0
+        matcher = self._matcher
+        while True:
+            if fleet.opened:
+                fleet.opened &= fleet.free.roomy
+            if fleet.opened:
+                node = matcher.next_opened()
+                if (line := matcher.first_on(node, now)) is None:
                     fleet.opened ^= node.bit
                 elif placement := self._settle(line, node, now):
                     return placement
+            elif not untried:
+                return None
             elif placement := self._settle(next(iter(untried)), None, now):
                 return placement
-        return None
 
     def _catch_up(self, now: float) -> None:
         for _ in range(_WIDENED_PER_STEP):
@@ -165,10 +173,11 @@ class Scheduler:
             else:
                 position += 1
         self._decided = _Decision(line.first, line.rank, line, set(nodes))
-        rooms = [(node.host.info.id, self._reservations.room_for(line, node, now)) for node in nodes]
-        return Placement(
-            line.first, tuple([(id, room.allocate(line.shape, line.memory)) for id, room in rooms])
-        )
+        slots: list[tuple[str, Allocation]] = []
+        for node in nodes:
+            room = self._reservations.room_for(line, node, now)
+            slots.append((node.host.info.id, room.allocate(line.shape, line.memory)))
+        return Placement(line.first, tuple(slots))
 
     def book(
         self,
@@ -189,9 +198,11 @@ class Scheduler:
         self._shares.change(user, booking.charge, now)
         if booked is not None:
             if (decided := self._decided) and booked in decided.nodes:
-                self._reservations.started(decided.line, booked, grant)
-                decided.line.since = now
-                decided.line.account.served(decided.rank, now)
+                line = decided.line
+                if booked.claims or line.reservation:
+                    self._reservations.started(line, booked, grant)
+                line.since = now
+                line.account.served(decided.rank, now)
             if booked.claims:
                 self._reservations.replan(booked)
 

@@ -1,10 +1,13 @@
 """A job's hard requirements, in the form that the filters read."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ...protocol import binding
 from ...protocol.job import ALL_CPUS
 from .cores import Layout
+from .kinds import kind_of
 from .model import Demand
 
 if TYPE_CHECKING:
@@ -14,7 +17,7 @@ CPU = 1000  # in millicpus
 _SHAPES_KEPT = 4096
 
 
-class Terms(NamedTuple):
+class Terms(Struct, frozen=True, cache_hash=True, gc=False):
     """Every hard requirement but memory, which takes far more values than the others."""
 
     user: str
@@ -31,20 +34,14 @@ class Terms(NamedTuple):
     awaited: tuple[str, ...]  # the preferred hosts that the job still holds out for
 
 
-def extras(gpus: bool, resources: bool, whole_cores: int) -> int:
-    """A rough picture, in bits, of what is asked or free beyond CPUs and memory. A task can fit only if the
-    room has all of its bits."""
-    return gpus | resources << 1 | (4 << min(whole_cores, 16)) - 4
-
-
 class Shape:
     """Terms, with what has been worked out from them. Jobs with equal terms mostly share one."""
 
     __slots__ = (
         "binding",
-        "extras",
         "filters",
         "gang",
+        "kind",
         "least_millicpus",
         "millicpus",
         "scope",
@@ -60,8 +57,8 @@ class Shape:
         self.least_millicpus = terms.millicpus or CPU
         if self.binding:
             self.least_millicpus = CPU * (self.binding.amount or -(-self.least_millicpus // CPU))
-        cores = self.least_millicpus // CPU if self.binding else 0
-        self.extras = extras(terms.gpus > 0, any(count for _, count in terms.resources), cores)
+        size, resources = self.least_millicpus // CPU, any(count for _, count in terms.resources)
+        self.kind = kind_of(size, self.binding is not None, terms.gpus > 0, resources, terms.gang > 1)
         self.filters: tuple[RoomFilter, ...] | None = None
         # The hosts that pass the host filters, as the fleet last found them.
         self.scope = 0

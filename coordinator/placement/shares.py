@@ -25,6 +25,7 @@ class Account:
     served_rank: int | None = None  # the furthest back in its queue that a job was lately started from
     served_at: float = 0.0
     reservations: int = 0
+    last_reserved: int = 0  # no line with a reservation has a later rank
     seniority: int = 0  # of its reservations, against other users'. The lowest goes first
 
     def served(self, rank: int, now: float) -> None:
@@ -43,10 +44,11 @@ def charge(allocation: Allocation, offer: Offer | None) -> int:
     """Its CPUs, or as many as match its part of the host's memory or GPUs, if that is more."""
     millicpus = len(allocation.cpus) * allocation.share
     if offer is not None:
-        if allocation.memory and offer.memory:
-            millicpus = max(millicpus, CPU * len(offer.cpus) * allocation.memory // offer.memory)
-        if allocation.gpus and offer.gpus:
-            millicpus = max(millicpus, CPU * len(offer.cpus) * len(allocation.gpus) // len(offer.gpus))
+        whole = CPU * len(offer.cpus)
+        if offer.memory and (part := whole * allocation.memory // offer.memory) > millicpus:
+            millicpus = part
+        if offer.gpus and (part := whole * len(allocation.gpus) // len(offer.gpus)) > millicpus:
+            millicpus = part
     return millicpus
 
 
@@ -68,11 +70,11 @@ class Shares:
         self.waiting.remove(account)
 
     def change(self, user: str, millicpus: int, now: float) -> None:
-        account = self.account(user)
+        account = self.accounts.get(user) or self.account(user)
         account.advance(now, millicpus)
-        if account.lines and len(self.waiting) > 1:
-            self.leave(account)
-            self.join(account)
+        if account.lines:
+            self.waiting.remove(account)
+            insort(self.waiting, account, key=STANDING)
 
     def advance(self, now: float) -> None:
         """Let everybody's past use fade, and forget those who have gone."""

@@ -7,17 +7,20 @@ skips whole branches that are too large or too late.
 
 from bisect import insort
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from math import frexp, inf
 from operator import attrgetter
 from typing import Protocol
 
+from msgspec import Struct
+
 from .hostsets import Trait
+from .kinds import Tally
 from .line import LAST, Line
 from .shape import Shape
 
+STALE = -LAST
 _LIST_LENGTH = 24
-_RANK = attrgetter("rank")
+RANK = attrgetter("rank")
 
 
 class Gap(Protocol):
@@ -26,22 +29,21 @@ class Gap(Protocol):
     millicpus: int
     memory: int
     seconds: float
-    lacks: int  # extras
+    kinds: int
 
     def admits(self, shape: Shape, memory: int) -> bool: ...
 
     def takes(self, line: Line) -> bool: ...
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
+class Entry(Struct, eq=False):
     """A line, or a branch."""
 
     rank: int
     millicpus: int
     memory: int
     seconds: float
-    extras: int
+    kinds: int
     children: list["Entry"]
     line: Line | None = None
     serial: int = 0
@@ -73,29 +75,34 @@ _SPLITS: tuple[Callable[[Line], Hashable], ...] = (
 _BY_SHAPE = 1
 
 
-class Sieve:
+class Sieve(Tally):
+    __slots__ = ("_added", "anchor", "cutoff", "newcomer", "reserved", "root")
+
     def __init__(self, anchor: Trait | None) -> None:
+        super().__init__()
         self.anchor = anchor
         self.reserved: list[Line] = []
-        self._root = Entry(LAST, LAST, LAST, inf, -1, [])
+        # What `Reservations` has worked out about the first lines. A change among those makes it stale.
+        self.cutoff = STALE
+        self.newcomer = LAST  # the first rank under the cutoff that has no reservation
+        self.root = Entry(LAST, LAST, LAST, inf, 0, [])
         self._added = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._root.children)
-
-    @property
-    def rank(self) -> int:
-        return self._root.rank
 
     def add(self, line: Line) -> Entry:
         self._added += 1
         shape = line.shape
-        entry = Entry(line.rank, shape.least_millicpus, line.memory, line.seconds, shape.extras, _CHILDLESS)
-        entry.line, entry.serial = line, self._added
-        _insert(self._root, 0, entry, line)
+        self.count(shape.kind)
+        if line.rank < self.cutoff:
+            self.cutoff = STALE
+        asks = shape.least_millicpus, line.memory, line.seconds, shape.kind
+        entry = Entry(line.rank, *asks, _CHILDLESS, line, self._added)
+        _insert(self.root, 0, entry, line)
         return entry
 
     def remove(self, entry: Entry) -> None:
+        self.discount(entry.kinds)
+        if entry.rank < self.cutoff:
+            self.cutoff = STALE
         branch = entry.parent
         while branch is not None:
             branch.children.remove(entry)
@@ -109,41 +116,45 @@ class Sieve:
             entry, branch = branch, branch.parent
 
     def rerank(self, entry: Entry, rank: int) -> None:
+        if entry.rank < self.cutoff or rank < self.cutoff:
+            self.cutoff = STALE
         _rerank(entry, rank)
 
     def first(self, gap: Gap, before: int) -> Line | None:
         """The line of the lowest rank under `before` that the gap takes."""
-        root = self._root
-        if root.rank >= before or root.seconds > gap.seconds or root.millicpus > gap.millicpus:
+        root = self.root
+        if not self.kinds & gap.kinds or root.seconds > gap.seconds or root.rank >= before:
             return None
         return _first(root, gap, before)
 
 
 def _insert(branch: Entry, depth: int, entry: Entry, line: Line) -> None:
+    millicpus, memory, seconds, kind = entry.millicpus, entry.memory, entry.seconds, entry.kinds
     while True:
-        if entry.millicpus < branch.millicpus:
-            branch.millicpus = entry.millicpus
-        if entry.memory < branch.memory:
-            branch.memory = entry.memory
-        if entry.seconds < branch.seconds:
-            branch.seconds = entry.seconds
-        branch.extras &= entry.extras
+        if millicpus < branch.millicpus:
+            branch.millicpus = millicpus
+        if memory < branch.memory:
+            branch.memory = memory
+        if seconds < branch.seconds:
+            branch.seconds = seconds
+        if not kind & branch.kinds:
+            branch.kinds |= kind
         if branch.branches is None:
             break
         beyond = depth - len(_SPLITS)  # lines that are alike in every way split by their serial numbers
         key = _SPLITS[depth](line) if beyond < 0 else (entry.serial >> 4 * beyond) & 15
         child = branch.branches.get(key)
         if child is None:
-            child = Entry(entry.rank, entry.millicpus, entry.memory, entry.seconds, entry.extras, [])
+            child = Entry(entry.rank, millicpus, memory, seconds, kind, [])
             child.parent, child.key = branch, key
             # Whether a gang fits depends on other hosts' memory too, so it is asked again further down.
             if depth == _BY_SHAPE or (depth > _BY_SHAPE and line.shape.gang):
                 child.shape = line.shape
             branch.branches[key] = child
-            insort(branch.children, child, key=_RANK)
+            insort(branch.children, child, key=RANK)
         branch, depth = child, depth + 1
     entry.parent = branch
-    insort(branch.children, entry, key=_RANK)
+    insort(branch.children, entry, key=RANK)
     _rerank(branch, branch.children[0].rank)
     if len(branch.children) > _LIST_LENGTH:
         entries, branch.children, branch.branches = branch.children, [], {}
@@ -159,21 +170,20 @@ def _rerank(entry: Entry, rank: int) -> None:
             return
         if len(siblings := branch.children) > 1:
             siblings.remove(entry)
-            insort(siblings, entry, key=_RANK)
+            insort(siblings, entry, key=RANK)
         entry, rank = branch, siblings[0].rank
 
 
 def _first(branch: Entry, gap: Gap, before: int) -> Line | None:
-    millicpus, memory, seconds, lacks = gap.millicpus, gap.memory, gap.seconds, gap.lacks
-    best = None
+    kinds, best = gap.kinds, None
     for child in branch.children:
         if child.rank >= before:
             return best
         if (
-            child.millicpus > millicpus
-            or child.extras & lacks
-            or child.memory > memory
-            or child.seconds > seconds
+            not child.kinds & kinds
+            or child.millicpus > gap.millicpus
+            or child.memory > gap.memory
+            or child.seconds > gap.seconds
         ):
             continue
         if child.line is not None:
@@ -189,12 +199,16 @@ def _first(branch: Entry, gap: Gap, before: int) -> Line | None:
 
 
 def _tighten(branch: Entry) -> None:
-    branch.millicpus = min([child.millicpus for child in branch.children])
-    branch.memory = min([child.memory for child in branch.children])
-    branch.seconds = min([child.seconds for child in branch.children])
-    branch.extras = -1
+    millicpus, memory, seconds, kinds = LAST, LAST, inf, 0
     for child in branch.children:
-        branch.extras &= child.extras
+        if child.millicpus < millicpus:
+            millicpus = child.millicpus
+        if child.memory < memory:
+            memory = child.memory
+        if child.seconds < seconds:
+            seconds = child.seconds
+        kinds |= child.kinds
+    branch.millicpus, branch.memory, branch.seconds, branch.kinds = millicpus, memory, seconds, kinds
     branch.slack = False
     if branch.parent is not None:
         branch.parent.slack = True

@@ -48,6 +48,7 @@ def utilization(hosts: int, line: Line, scene: Scene) -> int:
 def keep_room(hosts: int, line: Line, scene: Scene) -> int:
     """The tightest fit, so that free GPUs keep their CPUs and empty hosts stay empty for wide jobs."""
     free = scene.fleet.free
+    free.refresh()
     if line.shape.least_millicpus < CPU:
         hosts = free.share.at_least(hosts, line.shape.least_millicpus) or hosts
     return free.cpus.smallest(free.gpus.smallest(hosts))
@@ -63,6 +64,8 @@ WEIGHERS: tuple[Callable[[int, Line, Scene], int], ...] = (
 
 
 def best(hosts: int, line: Line, scene: Scene) -> int:
+    if hosts.bit_count() == 1:
+        return hosts
     for weigher in WEIGHERS:
         hosts = weigher(hosts, line, scene)
     return hosts

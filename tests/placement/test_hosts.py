@@ -1,8 +1,7 @@
 """Which host a task gets, and what happens when hosts change."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec import structs
 
 from covey.protocol.job import Allocation
 
@@ -177,7 +176,7 @@ def test_a_job_that_a_host_declined_moves_on():
     world = World(host("a", 1), host("b", 2))
     demand = world.demand()
     world.want(demand)
-    world.want(replace(demand, declined=(("id-a", "no such folder"),)))
+    world.want(structs.replace(demand, declined=(("id-a", "no such folder"),)))
     assert [task.node for task in world.place()] == ["b"]
 
 

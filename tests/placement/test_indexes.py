@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covey.coordinator.placement.hostsets import Column
+from covey.coordinator.placement.kinds import kind_of, kinds_within
 from covey.coordinator.placement.line import LAST, Line
 from covey.coordinator.placement.shape import Shapes
 from covey.coordinator.placement.shares import Account
@@ -28,6 +29,14 @@ def test_a_column_agrees_with_a_list(changes, hosts, amount):
     among = {1 << slot: value for slot, value in enumerate(values) if hosts >> slot & 1}
     assert column.at_least(hosts, amount) == sum(bit for bit in among if among[bit] >= amount)
     assert column.smallest(hosts) == sum(bit for bit in among if among[bit] == min(among.values()))
+
+
+@given(st.tuples(*[st.integers(0, 600)] * 3), st.tuples(*[st.booleans()] * 7))
+def test_a_room_has_the_kind_of_every_task_that_fits_it(sizes, flags):
+    (size, cpus, cores), bound, asked, had = sizes, flags[0], flags[1:4], flags[4:]
+    room = cores if bound else cpus
+    covered = all(has or not asks for asks, has in zip(asked, had, strict=True))
+    assert bool(kind_of(min(size, room), bound, *asked) & kinds_within(cpus, cores, *had)) == covered
 
 
 @pytest.mark.parametrize("variety", [1, 3, 10**6])
@@ -50,14 +59,16 @@ def test_a_sieve_agrees_with_a_scan(variety):
             line = rng.choice(list(entries))
             line.rank = (rng.randrange(-9, 9) << 64) + line.first
             sieve.rerank(entries[line], line.rank)
-        gap = SimpleNamespace(millicpus=1000 * amount(4), memory=amount(G), lacks=rng.choice([0, 1]))
+        gap = SimpleNamespace(millicpus=1000 * amount(4), memory=amount(G))
+        gap.gpus = rng.choice([False, True])
+        gap.kinds = kinds_within(gap.millicpus // 1000, 0, gap.gpus, False, False)
         gap.seconds = rng.choice([inf, amount(999)])
         gap.admits = lambda shape, memory: True
         gap.takes = lambda line, gap=gap: (
             line.shape.millicpus <= gap.millicpus
             and line.memory <= gap.memory
             and line.seconds <= gap.seconds
-            and not (gap.lacks and line.shape.terms.gpus)
+            and (gap.gpus or not line.shape.terms.gpus)
             and line.first % 7 == 0
         )
         assert sieve.first(gap, LAST) is min(filter(gap.takes, entries), key=lambda e: e.rank, default=None)

@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 from math import inf
 
 import pytest
+from msgspec.structs import replace
 
-from covey.coordinator.placement.reservations import REVIEW_S
+from covey.coordinator.placement.line import LAST
+from covey.coordinator.placement.reservations import LINES_PER_SIEVE, REVIEW_S
 from covey.protocol import cpu_level
 from covey.protocol.binding import parse
 from covey.protocol.job import ALL_CPUS
@@ -153,10 +154,26 @@ class CheckedWorld(World):
             assert threads >= set(allocation.cpus)
             assert len(allocation.cpus) * allocation.share == (needs.millicpus or 1000 * len(offer.cpus))
 
+    def check_summaries(self):
+        """What is remembered about the queue is what a scan of it finds."""
+        queue, filed = self.scheduler._queue, {}
+        for line in queue._lines.values():
+            for sieve, _ in line.entries:
+                filed.setdefault(sieve, []).append(line)
+        for sieve, lines in filed.items():
+            reserved = [line.rank for line in lines if line.reservation]
+            cutoff = max(reserved) + 1 if len(reserved) >= LINES_PER_SIEVE else LAST
+            newcomers = [line.rank for line in lines if line.rank < cutoff and not line.reservation]
+            assert self.scheduler._reservations.cutoff(sieve) == cutoff
+            assert sieve.newcomer == min(newcomers, default=LAST)
+            assert sieve.kinds == sum({line.shape.kind for line in lines})
+            assert all(rank <= lines[0].account.last_reserved for rank in reserved)
+
     def settle(self):
         """Place all that can be. Whatever still waits must have a true reason for every node."""
         for task in self.place():
             self.ends[task.grant] = self.now + self.rng.uniform(0, task.demand.time_limit or 30)
+        self.check_summaries()
         for demand in self.rng.sample(list(self.waiting.values()), min(len(self.waiting), 8)):
             reasons = self.why(demand.job).nodes
             for node in self.hosts.values():

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from itertools import count
 
+from msgspec import structs
+
 from covey.coordinator.placement.scheduler import Demand, Host, Scheduler
 from covey.protocol.job import Allocation, Needs
 from covey.protocol.node import NodeInfo, Offer
@@ -65,7 +67,7 @@ class World:
         self.set_host(replace(self.hosts[f"id-{name}"], **state))
 
     def demand(self, cpus=1, user="ann", **more):
-        fields = {key: more.pop(key) for key in list(more) if key in Demand.__dataclass_fields__}
+        fields = {key: more.pop(key) for key in list(more) if key in Demand.__struct_fields__}
         return Demand(next(self._ids), user, Needs(round(cpus * 1000), **more), since=self.now, **fields)
 
     def submit(self, *args, **more):
@@ -98,7 +100,7 @@ class World:
             self.cancel(demand.job)
         else:
             only = demand.only and demand.only - {placement.slots[0][0]}
-            self.want(replace(demand, tasks=demand.tasks - 1, only=only))
+            self.want(structs.replace(demand, tasks=demand.tasks - 1, only=only))
         return tasks
 
     def check(self, demand, placement):
