@@ -2,16 +2,21 @@
 
 The real scheduler runs alone, with no ledger and no network. A figure is CPU time, and covers all that a job
 costs it (`want`, `next`, `book`, `withdraw`, `release`) as well as this driver's own work.
+
+By default it runs the cases on 1,000 nodes and one on 10,000. `--nodes 10000` runs all those, for minutes.
 """
 
 import argparse
+import gc
 import heapq
 import json
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import chain, count, islice
+
+from msgspec.structs import replace
 
 from covey.coordinator.placement.scheduler import Demand, Host, Scheduler
 from covey.protocol.job import Allocation, Needs
@@ -52,6 +57,7 @@ CASES = [
     for queued in (0, 1_000, 100_000)
     if queued or workload != "arrays"
 ]
+DEFAULT_CASES = [*(case for case in CASES if case.nodes == 1_000), Case(10_000, 1_000, "jobs")]
 
 
 def make_host(number: int, rng: random.Random) -> Host:
@@ -173,6 +179,7 @@ class Driver:
 
 
 def measure(case: Case, placements: int) -> Result:
+    gc.collect()  # the cluster of the case before
     driver = Driver(case)
     driver.fill()
     driver.run(placements // 2)  # so that there are reservations and fragments
@@ -193,19 +200,18 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--placements", type=int, default=20_000, help="placements timed in each case")
-    parser.add_argument("--nodes", type=int, choices=[1_000, 10_000], help="only the cases of this size")
+    parser.add_argument("--nodes", type=int, choices=[1_000, 10_000], help="all the cases of this size")
     parser.add_argument("--json", action="store_true", help="one JSON object a case")
     options = parser.parse_args()
     if not options.json:
         print(" nodes   queued  workload   placements/s  idle next  CPUs booked")
-    for case in CASES:
-        if options.nodes in (None, case.nodes):
-            result = measure(case, options.placements)
-            row = (
-                f"{case.nodes:6,} {case.queued:8,}  {case.workload:9}"
-                f"{result.placements_per_s:14,.0f} {result.idle_next_ns:7.0f} ns {result.cpus_booked:12.0%}"
-            )
-            print(json.dumps(asdict(result)) if options.json else row, flush=True)
+    for case in [case for case in CASES if case.nodes == options.nodes] or DEFAULT_CASES:
+        result = measure(case, options.placements)
+        row = (
+            f"{case.nodes:6,} {case.queued:8,}  {case.workload:9}"
+            f"{result.placements_per_s:14,.0f} {result.idle_next_ns:7.0f} ns {result.cpus_booked:12.0%}"
+        )
+        print(json.dumps(asdict(result)) if options.json else row, flush=True)
 
 
 if __name__ == "__main__":
