@@ -54,6 +54,14 @@ class Facts:
         needed = 1 if self.etcd else len(self.voters) // 2 + 1
         return len(self.voters) - len(self.voters_away) - needed if self.voters else 0
 
+    @property
+    def ledger_echo(self) -> str | None:
+        """The ledger's complaint about voters that it cannot replace, if their deaths explain all of it."""
+        dead = sum(map(self.is_dead, self.voters))
+        start = f"the ledger has not reached {dead} of its {len(self.voters)} voters"
+        said = self.view.problems if self.view and self.connected else ()
+        return next((problem for problem in said if problem.startswith(start)), None)
+
 
 def status(facts: Facts) -> dict[str, object]:
     view = facts.view
@@ -91,7 +99,8 @@ def problems(facts: Facts) -> list[str]:
             ),
         )
     found += _members(facts)
-    return list(dict.fromkeys(found))
+    echo = facts.ledger_echo
+    return [problem for problem in dict.fromkeys(found) if problem != echo]
 
 
 def _no_leader(facts: Facts) -> list[str]:
@@ -133,9 +142,13 @@ def _voters(facts: Facts, view: View) -> list[str]:
 def _dead(facts: Facts, member: Member) -> str:
     head = f"{member.name} is dead: it does not answer at {member.address}"
     forget = f"run `covey forget {member.name}`"
-    if member.id in facts.voters and facts.spare_voters <= 0:
+    risks = [
+        *["no other node can take over"] * bool(member.id in facts.voters and facts.ledger_echo),
+        *["one more loss stops the cluster"] * (member.id in facts.voters and facts.spare_voters <= 0),
+    ]
+    if risks:
         return (
-            f"{head}. It is a voter, and one more loss stops the cluster. Start coveyd there or, "
+            f"{head}. It is a voter: {', and '.join(risks)}. Start coveyd there or, "
             f"if it is gone for good, add a node that may vote and {forget}"
         )
     return f"{head}. Start coveyd there, or {forget} if it is gone for good"

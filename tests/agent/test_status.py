@@ -3,6 +3,8 @@ import pytest
 from covey.agent import quota
 from covey.agent.gossip.report import Member
 from covey.agent.status import Facts, nodes, status
+from covey.coordinator.ledger.records import Voter
+from covey.coordinator.ledger.voters import Health, Policy
 from covey.protocol.cluster import View
 from covey.protocol.errors import RefusedError
 
@@ -54,6 +56,15 @@ def test_dead_voters_make_one_problem():
     assert "c is dead" in problem and "one more loss" in problem
     (problem,) = report(member("b", "dead"), member("c", "dead"), connected=False)["problems"]
     assert "reconnect b, c" in problem and "forget" not in problem
+
+
+def test_the_ledger_speaks_of_a_voter_only_if_gossip_does_not():
+    policy, voters = Policy("id-a"), tuple(Voter(f"id-{name}", 1) for name in "abc")
+    policy.step(voters, {"id-a": Health(1, True), "id-b": Health(1, True), "id-c": Health(stuck=True)})
+    stuck = view(problems=(policy.problem,))
+    assert report(view=stuck)["problems"] == [policy.problem]
+    (problem,) = report(member("c", "dead"), view=stuck)["problems"]
+    assert "c is dead" in problem and "no other node can take over" in problem
 
 
 def test_many_dead_nodes_make_few_lines():
