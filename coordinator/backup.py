@@ -30,7 +30,7 @@ class Backups:
             raise UnavailableError("the coordinator changed during the backup; start it again")
         descriptor, _ = self._open[handle]
         self._keep(handle, descriptor)
-        data = await asyncio.to_thread(os.pread, descriptor, _PART_BYTES, max(request.offset, 0))
+        data = await asyncio.to_thread(os.pread, descriptor, _PART_BYTES, request.offset)
         return BackupPart(handle, os.fstat(descriptor).st_size, data)
 
     async def _start(self) -> str:

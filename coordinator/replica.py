@@ -25,6 +25,7 @@ _CHECKPOINT_GRANTS = 10_000
 _CHECKPOINT_BYTES = 16 << 20
 _IDLE_ENTRIES = 1000  # of fences, which change nothing, before they earn a checkpoint
 _FENCE_BYTES = 16
+_SPARE_PEERS = 256
 _PREPARING_STEPS = 500  # a turn; a long one would cost a new leader its majority
 _CENSUS_S = 0.05  # between two counts, for each thousand jobs and grants that they go through
 
@@ -54,6 +55,7 @@ class Replica:
         self._vault, self._founding, self._steps = vault, founding, steps
         self.meters = Meters()
         self.peers: dict[str, Peer] = {}
+        self._peers_max = _SPARE_PEERS
         self.standing = Standing()
         self.leader: Leader | None = None
         self.table: Table | None = None  # None: load it, and call `loaded`
@@ -120,6 +122,12 @@ class Replica:
         self.peers.update((peer.id, peer) for peer in peers)
         if leader := self.leader or self._preparing:
             leader.peers_changed([peer.id for peer in peers])
+        if self.table and len(self.peers) > self._peers_max:
+            # Gossip never says that it has forgotten a member.
+            for id in self.peers.keys() - self.table.nodes.keys():
+                if self.peers[id].state in ("dead", "left"):
+                    del self.peers[id]
+            self._peers_max = len(self.peers) + _SPARE_PEERS
 
     def leadership(self, node: str) -> Leadership:
         """For the agent of this node, which stops passing on `Founding` once it has heard of a leader."""

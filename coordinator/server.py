@@ -29,6 +29,7 @@ from .vault import Vault
 
 _FIGURES_S = 0.2
 _DISK_RETRY_S = 1.0
+_SLICE_S = 0.02  # of one agent's messages, before the others and the ledger have their turn
 _BACKLOG_BYTES = 2 * limits.MESSAGE_BYTES
 
 _greeting = msgspec.msgpack.Decoder(cluster.Greeting)
@@ -305,12 +306,16 @@ class Server:
         self, leader: Leader, session: Session, channel: Channel, message: cluster.ToLeader
     ) -> None:
         self._channels[session] = channel
+        spent = 0.0
         try:
             while self._leader() is leader:
                 if isinstance(message, cluster.Ask) and self._takes_time(leader, message):
                     self._spawn(self._answer_slowly(leader, session, message))
                 else:
                     self._receive(leader, session, message)
+                if (spent := spent + time.monotonic() - leader.turn.now) > _SLICE_S:
+                    spent = 0.0
+                    await asyncio.sleep(0)
                 message = await channel.receive(_to_leader)
         finally:
             del self._channels[session]
@@ -319,6 +324,7 @@ class Server:
                 self._end_turn_soon()
 
     def _receive(self, leader: Leader, session: Session, message: cluster.ToLeader) -> None:
+        applied = leader.turn.applied
         try:
             with noticing_damage():
                 leader.receive(session, message)
@@ -328,7 +334,11 @@ class Server:
             elif problem := self._met_damage(error):
                 leader.desk.waits.refuse(session, message.request.id, problem)
         except Exception as error:
-            self._fail(error)
+            if isinstance(message, cluster.Ask) and leader.turn.applied == applied:
+                # The table is intact. To end here would only pass the request on to the next leader.
+                leader.desk.waits.refuse(session, message.request.id, _unexpected(message))
+            else:
+                self._fail(error)
         self._end_turn_soon()
 
     def _takes_time(self, leader: Leader, ask: cluster.Ask) -> bool:
@@ -346,12 +356,26 @@ class Server:
                     leader.turn.fence()
                     waits.answer(session, request.id, part)
             elif isinstance(request, local.Enqueue) and self._leader() is leader:
-                known = leader.desk.jobs.known(ask.caller.user, request.jobs)
+                with noticing_damage():
+                    known = leader.desk.jobs.known(ask.caller.user, request.jobs)
                 script = leader.roster.cluster.rules
                 request.jobs = await self._rules.apply(script, ask.caller.user, request.jobs, known.keys())
                 if self._leader() is leader:
                     self._receive(leader, session, ask)
+        except DamagedError as error:
+            if (problem := self._met_damage(error)) and self._leader() is leader:
+                waits.refuse(session, request.id, problem)
         except CoveyError as error:
             if self._leader() is leader:
                 waits.refuse(session, request.id, error)
+        except Exception:  # Commands are applied only in `_receive`.
+            problem = _unexpected(ask)
+            if self._leader() is leader:
+                waits.refuse(session, request.id, problem)
         self._end_turn_soon()
+
+
+def _unexpected(ask: cluster.Ask) -> CoveyError:
+    """Logs the exception that is being handled."""
+    log.exception("a %s request of %s failed", type(ask.request).__name__, ask.caller.user)
+    return CoveyError("the coordinator failed at this request, and changed nothing; its node's log says why")

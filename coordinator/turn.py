@@ -53,6 +53,11 @@ class Turn:
         for job in self.table.apply(command):
             self.changed[job.progress.id] = job
 
+    @property
+    def applied(self) -> int:
+        """How many commands this turn has begun to apply."""
+        return len(self._commands)
+
     def note(self, kind: str, text: str, node: str | None = None) -> None:
         self.do(commands.Note(kind, text, node))
 

@@ -5,14 +5,16 @@ A client sends maps such as `{"op": "show", "id": 1, "job": 7}` and may have man
 and a client to a restarted agent. `views.py` has the results.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from . import limits
 from .job import JobSpec
 
 Amount = int | float | str  # a number in base units, or text as on the command line
+# Bounds are part of the types, so that the agent refuses a request before it has built all of it.
+Name = Annotated[str, Meta(max_length=limits.JOB_NAME_CHARS)]
 
 
 class Caller(Struct, frozen=True):
@@ -98,13 +100,13 @@ class Status(Request, tag="status"):
 class Nodes(Request, tag="nodes"):
     """Gives the `nodes` list of docs/cli.md."""
 
-    name: str | None = None
+    name: Name | None = None
 
 
 class OpenStream(Request, tag="open_stream"):
     """After a reply without error, this connection leads to that node's keeper: see `streams.py`."""
 
-    node: str  # an id
+    node: Name  # an id
 
 
 class Submit(Request, tag="submit"):
@@ -133,8 +135,8 @@ class Jobs(Request, tag="jobs"):
     """Gives up to `limit` `JobView`s with ids above `after`, lowest first; fewer means no more."""
 
     which: Literal["unfinished", "ended", "all"] = "unfinished"
-    user: str | None = None
-    name: str | None = None
+    user: Name | None = None
+    name: Name | None = None
     after: int = 0
     limit: int = limits.PAGE_ROWS
     newest: bool = False  # highest first, and below `after` unless that is 0
@@ -152,13 +154,13 @@ class Overview(Request, tag="overview"):
     """
 
     which: Literal["unfinished", "given", "ended", "unstarted", "dismiss"] = "unfinished"
-    user: str | None = None
-    name: str | None = None
+    user: Name | None = None
+    name: Name | None = None
     after: int = 0
     placed: bool = False  # only those of which a node has a task
-    jobs: list[int] = []
+    jobs: Annotated[list[int], Meta(max_length=limits.PAGE_ROWS)] = []
     within: float = 0.0
-    tag: str = ""  # the one whose value the rows carry
+    tag: Name = ""  # the one whose value the rows carry
 
 
 class Tasks(Request, tag="tasks"):
@@ -188,7 +190,7 @@ class Watch(Request, tag="watch"):
 class Wait(Request, tag="wait"):
     """Gives `[id, state]` of the ended jobs, once all have ended (or `any` has) or `timeout` has passed."""
 
-    jobs: list[int]
+    jobs: Annotated[list[int], Meta(max_length=limits.UNFINISHED_JOBS)]
     any: bool = False
     timeout: float | None = None
 
@@ -203,8 +205,8 @@ class Control(Request, tag="control"):
     """Acts on every target that it can. Gives a `Failure` or None for each."""
 
     action: Literal["cancel", "hold", "release", "retry", "retry_lost"]
-    targets: list[Target]
-    token: str = ""  # tells a repeated retry from a second one
+    targets: Annotated[list[Target], Meta(max_length=limits.JOBS_PER_REQUEST)]
+    token: Name = ""  # tells a repeated retry from a second one
 
 
 class Events(Request, tag="events"):
@@ -226,13 +228,13 @@ class Totals(Request, tag="totals"):
 
 class Maintain(Request, tag="maintain"):
     action: Literal["drain", "resume", "forget"]
-    node: str
+    node: Name
     deadline: Amount | None = None  # how long a drain lets tasks run on
 
 
 class Jar(Request, tag="jar"):
     action: Literal["allow", "revoke"]
-    digest: str
+    digest: Name
 
 
 class Rules(Request, tag="rules"):
@@ -244,8 +246,8 @@ class Rules(Request, tag="rules"):
 class Backup(Request, tag="backup"):
     """Gives a `BackupPart`. Without `handle` it starts a new backup."""
 
-    handle: str | None = None
-    offset: int = 0
+    handle: Name | None = None
+    offset: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
 
 
 Relayed = (

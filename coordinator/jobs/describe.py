@@ -39,7 +39,9 @@ def reason_for(outcome: Outcome) -> str | None:
 
 
 def index_at(progress: Progress, position: int) -> int:
-    return next(indexes.spans(progress.parts, position, position + 1))[0]
+    if len(parts := progress.parts) == 1:
+        return parts[0][0] + position * parts[0][2]
+    return next(indexes.spans(parts, position, position + 1))[0]
 
 
 def finished_task(

@@ -2,15 +2,28 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import accumulate
 
 Parts = tuple[tuple[int, int, int], ...]  # (first, count, step), ascending
 
 
-@lru_cache(maxsize=64)
+_FEW_PARTS = 8
+_REMEMBERED = 64
+# By identity, since hashing many parts costs as much as adding them up. An entry keeps its id taken.
+_remembered: dict[int, tuple[Parts, list[int]]] = {}
+
+
 def _offsets(parts: Parts) -> list[int]:
-    return [0, *accumulate(count for _, count, _ in parts)]
+    if len(parts) == 1:
+        return [0, parts[0][1]]
+    if known := _remembered.get(id(parts)):
+        return known[1]
+    offsets = [0, *accumulate(count for _, count, _ in parts)]
+    if len(parts) > _FEW_PARTS:
+        if len(_remembered) >= _REMEMBERED:
+            _remembered.clear()
+        _remembered[id(parts)] = parts, offsets
+    return offsets
 
 
 def size(parts: Parts) -> int:

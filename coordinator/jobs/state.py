@@ -8,7 +8,7 @@ import msgspec
 
 from ...protocol.views import Event
 from . import cells
-from .records import Cluster, Grant, Job, Node
+from .records import Cluster, Grant, Job, Node, Progress
 
 K = TypeVar("K")
 
@@ -44,7 +44,7 @@ class State:
         self.jobs: dict[int, Job] = {}  # unsettled: unfinished, or with a task that may be alive
         self.grants: dict[int, Grant] = {}
         self.grants_on: dict[str, dict[int, Grant]] = {}
-        self.dependents: dict[int, list[int]] = {}
+        self.dependents: dict[int, dict[int, None]] = {}
         self.environments: dict[bytes, bytes] = {}
         self.jobs_of: Counter[str] = Counter()
         self._environment_uses: Counter[bytes] = Counter()
@@ -66,8 +66,18 @@ class State:
         self._environment_uses[progress.environment] += 1
         if environment is not None:
             self.environments[progress.environment] = environment
+        self.wait_for(progress, progress.waiting_for)
+
+    def wait_for(self, progress: Progress, others: tuple[int, ...]) -> None:
+        """Let the job wait for these, and no longer for any others."""
         for other in progress.waiting_for:
-            self.dependents.setdefault(other, []).append(progress.id)
+            if waiters := self.dependents.get(other):
+                waiters.pop(progress.id, None)
+                if not waiters:
+                    del self.dependents[other]
+        for other in others:
+            self.dependents.setdefault(other, {})[progress.id] = None
+        progress.waiting_for = others
 
     def retire(self, job: Job) -> None:
         progress = job.progress

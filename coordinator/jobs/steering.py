@@ -53,9 +53,7 @@ def _await_dependencies(state: State, job: Job) -> None:
     """They may have been retried too."""
     progress, spec = job.progress, job.spec
     awaited = tuple(id for id in dict.fromkeys((*spec.after_ok, *spec.after_any)) if id in state.jobs)
-    for id in awaited:
-        state.dependents.setdefault(id, []).append(progress.id)
-    progress.waiting_for = awaited
+    state.wait_for(progress, awaited)
 
 
 def _cancel_silent(state: State, job: Job, grant_id: int, start: int, stop: int, reason: str) -> None:

@@ -125,7 +125,7 @@ class Table(State):
         for grant in list(job.grants.values()):
             attempts.disown(self, job, grant)
         progress.backoff.clear()
-        progress.waiting_for = ()
+        self.wait_for(progress, ())
         self.retire(job)
         for waiter_id in self.dependents.pop(progress.id, ()):
             waiter = self.jobs.get(waiter_id)

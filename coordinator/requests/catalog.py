@@ -51,8 +51,21 @@ class Catalog:
 
     def job(self, id: int) -> Job:
         """From the history it comes without its --each lines."""
-        progress = self.progress(id)
-        return self.in_memory(id) or Job(self.history.specs([id])[id], progress)
+        if jobs := self.with_specs([self.progress(id)]):
+            return jobs[0]
+        raise self.missing(id)
+
+    def with_specs(self, page: list[Progress]) -> list[Job]:
+        """Less those that the store's thread has pruned since they were read."""
+        specs = self.history.specs(stored) if (stored := self._not_in_memory(page)) else {}
+        return [
+            job or Job(specs[each.id], each)
+            for each in page
+            if (job := self.in_memory(each.id)) or each.id in specs
+        ]
+
+    def _not_in_memory(self, page: list[Progress]) -> list[int]:
+        return [each.id for each in page if not self.in_memory(each.id)]
 
     def grants(self, id: int) -> dict[int, Grant]:
         return job.grants if (job := self._table.jobs.get(id)) else {}
@@ -87,8 +100,7 @@ class Catalog:
         )
         if not request.detail:
             return [describe.job_view(progress, self.grants(progress.id), listing=True) for progress in page]
-        specs = self.history.specs([progress.id for progress in page if not self.in_memory(progress.id)])
-        jobs = (self.in_memory(progress.id) or Job(specs[progress.id], progress) for progress in page)
+        jobs = self.with_specs(page)
         return [describe.job_detail(job, may_touch(caller, job.progress), listing=True) for job in jobs]
 
     def _stored(self, after: int, request: local.Jobs, limit: int) -> Iterator[Progress]:
@@ -173,6 +185,8 @@ class Catalog:
         )
 
     def events(self, request: local.Events) -> list[Event]:
+        if request.job is not None and not 0 < request.job <= self._table.summary.last_job:
+            return []
         after, limit, recent = request.after, page_size(request.limit), self._table.events
         in_memory = after is not None and after >= self._table.summary.last_event - len(recent)
         stored = [] if in_memory else self.history.events(after and min(after, 1 << 62), request.job, limit)

@@ -49,6 +49,11 @@ class JobRequests:
         known = self.known(user, specs)
         new = list({spec.token: spec for spec in reversed(specs) if spec.token not in known}.values())[::-1]
         self._check_room(user, len(new))
+        if sum(len(spec.after_ok) + len(spec.after_any) for spec in new) > limits.DEPENDENCIES_PER_REQUEST:
+            raise RefusedError(
+                f"these jobs have over {limits.DEPENDENCIES_PER_REQUEST:,} dependencies in all; "
+                "submit fewer at once, or let them wait for one job that waits for the rest"
+            )
         wanted = list({id: None for spec in new for id in (*spec.after_ok, *spec.after_any)})
         others = self._catalog.lookup(wanted)
         for id in wanted:
@@ -121,16 +126,19 @@ class JobRequests:
         return failures
 
     def _steer(self, caller: local.Caller, request: local.Control, target: local.Target, number: int) -> None:
-        job, action = self._catalog.job(target.job), request.action
-        progress = job.progress
+        progress, action = self._catalog.progress(target.job), request.action
         if not may_touch(caller, progress):
             raise DeniedError(
                 f"job {progress.id} belongs to {progress.user}; only they and root may change it"
             )
         start, stop = _span(progress, target)
+        retry = action in ("retry", "retry_lost")
+        if not retry and progress.id not in self._table.jobs:
+            return
+        job = self._catalog.job(progress.id)
         if job.spec.gang:
             start, stop = 0, progress.tasks.size
-        if action in ("retry", "retry_lost"):
+        if retry:
             token, _, done = progress.retry_token.rpartition(" ")
             if not (request.token and token == request.token and number <= int(done)):
                 self._check_retry(progress, bool(job.spec.gang), action, start, stop)
@@ -139,7 +147,7 @@ class JobRequests:
                     self._check_dead(progress, start, stop)
                 self._revive(progress.id)
                 self._turn.do(commands.Steer(progress.id, action, start, stop, f"{request.token} {number}"))
-        elif progress.id in self._table.jobs:
+        else:
             self._turn.do(commands.Steer(progress.id, action, start, stop, f"cancelled by {caller.user}"))
             if action == "hold":
                 for node in dict.fromkeys(grant.node for grant in job.grants.values()):

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from itertools import islice
 
 from ...protocol import limits, local
-from ...protocol.errors import UsageError
 from ...protocol.views import JobRow
 from ..jobs import cells, describe
 from ..jobs.records import Job, Progress
@@ -25,8 +24,6 @@ class Overviews:
 
     def answer(self, caller: local.Caller, request: local.Overview) -> list[JobRow]:
         table, catalog, since = self._turn.table, self._catalog, self._turn.wall - request.within
-        if len(request.jobs) > limits.PAGE_ROWS:
-            raise UsageError(f"ask for at most {limits.PAGE_ROWS:,} jobs at a time")
         match request.which:
             case "unfinished":
                 return [_row(job, request.tag) for job in _unfinished(table, request)]
@@ -39,8 +36,7 @@ class Overviews:
             case "dismiss":
                 own = (each for each in catalog.lookup(request.jobs).values() if may_touch(caller, each))
                 self._dismiss(found := self._unstarted(own, since))
-        specs = catalog.history.specs([each.id for each in found if not catalog.in_memory(each.id)])
-        return [_row(catalog.in_memory(each.id) or Job(specs[each.id], each), request.tag) for each in found]
+        return [_row(job, request.tag) for job in catalog.with_specs(found)]
 
     def _unstarted(self, jobs: Iterable[Progress], since: float) -> list[Progress]:
         recent = (each for each in jobs if each.ended is not None and each.ended >= since)

@@ -2,19 +2,40 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import cast
 
 import msgspec
 
-from ...protocol.errors import CoveyError
+from ...protocol import limits
+from ...protocol.errors import CoveyError, RefusedError
 from ...protocol.local import Failure, Reply
 from ..jobs.records import Job
 from ..turn import Session, Turn
 
 EVENTS = 0  # stands in for a job id: any new event wakes these
+_RESULT_BYTES = limits.MESSAGE_BYTES - 1024  # leaves room for the reply around it
+_ROWS_A_STEP = 16
 _encode = msgspec.msgpack.Encoder().encode
 
 # Gives the answer, or None to go on waiting. It gets the jobs that changed, and whether time is up.
 Check = Callable[[list[Job], bool], object | None]
+
+
+def _encode_result(result: object) -> bytes:
+    """Refuses what no message can carry, and a list as soon as that shows."""
+    rows = cast(list[object], result) if isinstance(result, list) else []
+    size = 0
+    for at in range(0, len(rows), _ROWS_A_STEP):
+        _check_size(size := size + len(_encode(rows[at : at + _ROWS_A_STEP])))
+    _check_size(len(data := _encode(rows or cast(object, result))))
+    return data
+
+
+def _check_size(size: int) -> None:
+    if size > _RESULT_BYTES:
+        raise RefusedError(
+            f"the answer is over the limit of {limits.MESSAGE_BYTES >> 20} MiB; ask for fewer jobs at a time"
+        )
 
 
 @dataclass(eq=False, slots=True)
@@ -34,7 +55,7 @@ class Waits:
         self._last_event = turn.table.summary.last_event
 
     def answer(self, session: Session, id: int, result: object) -> None:
-        self._turn.send(session, Reply(id, msgspec.Raw(_encode(result))))
+        self._turn.send(session, Reply(id, msgspec.Raw(_encode_result(result))))
 
     def refuse(self, session: Session, id: int, error: CoveyError) -> None:
         # A leader that was deposed unawares could miss a job, so it must not say that there is none.

@@ -1,0 +1,287 @@
+"""Odd but well-typed requests, put to a real leader over a stored history."""
+
+import asyncio
+import math
+import time
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from covey.coordinator import server
+from covey.coordinator.jobs import indexes
+from covey.coordinator.jobs.history import History
+from covey.coordinator.jobs.store import Store, connect
+from covey.coordinator.ledger.interface import Standing
+from covey.coordinator.replica import Replica
+from covey.coordinator.requests import waits
+from covey.coordinator.requests.catalog import Catalog
+from covey.coordinator.turn import Session
+from covey.coordinator.vault import Vault
+from covey.protocol import cluster, grants, limits, local, options
+from covey.protocol.errors import UsageError
+from covey.protocol.job import Ending, Outcome
+from covey.protocol.launch import Founding, Peer
+from covey.protocol.node import NodeInfo, Offer
+from covey.protocol.topology import Topology
+
+ANN, BOB = local.Caller("ann", False, False), local.Caller("bob", False, False)
+ROOT = local.Caller("root", True, True)
+CPUS = (0, 1)
+NODE = NodeInfo(
+    "a" * 32,
+    "node",
+    "worker",
+    "a" * 64,
+    Offer(Topology((((0,), (1,)),), ((0, CPUS),)), CPUS, 1 << 30, "haswell", ()),
+)
+
+
+def job(token, **changes):
+    return local.JobOptions(**{"token": token, "argv": [b"true", b"secret"], "cwd": b"/secret"} | changes)
+
+
+def enqueue(*jobs):
+    return local.Enqueue([options.to_spec(each, b"KEY=secret\0") for each in jobs])
+
+
+class Lone:
+    """A cluster of one node. Job 1 has failed and is in the history, 2 runs, 3 is held and 4 waits for it."""
+
+    def __init__(self):
+        self.store = Store(connect(":memory:"), "cluster")
+        self.replica = replica = Replica(Vault(bytes(32)), Founding(1, allow_watchdog=False), 0)
+        self.now, self.asked, self.heard = 0.0, 0, []
+        replica.loaded(*self.store.load(), History(self.store.database))
+        replica.lead(1)
+        replica.observe(Standing(1, NODE.id, (NODE.id,), (NODE.id,)))
+        self.leader, self.session = replica.tick(0.0, 0.0), Session(NODE.id, 0.0)
+        self.send(cluster.Hello(NODE, "boot", 0))
+        self.send(grants.Inventory("keeper", 0, []))
+        self.ask(ANN, enqueue(job("1", each=[b"secret"])))
+        (grant,) = (each for each in self.heard if isinstance(each, grants.Grant))
+        self.send(grants.Report(grant.id, 0, [Outcome(Ending.EXITED, 1, None, 0.0, 1.0)], closed=True))
+        self.ask(
+            ANN, enqueue(job("2", each=[b"secret\nsecret\nsecret"]), job("3", array="1-9:2,20", hold=True))
+        )
+        self.ask(ANN, enqueue(job("4", after_ok=[3])))
+
+    def send(self, message):
+        self.leader.receive(self.session, message)
+        self.settle()
+
+    def settle(self):
+        replica = self.replica
+        replica.checkpoint_wanted = True
+        for _ in range(3):
+            self.now += 0.01
+            work = replica.finish(self.now, self.now)
+            self.heard += [message for _, message in work.effects]
+            if work.entry is not None:
+                replica.commit(replica.index + 1, work.entry, self.now)
+            if work.checkpoint:
+                self.store.save(work.checkpoint)
+                replica.saved(work.checkpoint)
+
+    def ask(self, caller, request):
+        """The reply, or None while the request waits."""
+        request.id = self.asked = self.asked + 1
+        self.send(cluster.Ask(caller, request))
+        return self.reply(request.id)
+
+    def reply(self, id):
+        return next((each for each in self.heard if isinstance(each, local.Reply) and each.id == id), None)
+
+
+ints = st.integers(0, 5) | st.sampled_from([-(2**63), -1, 20, 2**31, 2**40 + 1, 2**63 - 1, 2**63, 2**64 - 1])
+floats = st.sampled_from([0.0, -1.0, 1e-300, 0.5, 20.0, 1e300, math.inf, -math.inf, math.nan])
+texts = st.sampled_from(["", " ", "ann", "node", "true", "a\0b", "%_'\"", "\U0001f600", "a" * 64, "1 2"])
+amounts, flags, ids = ints | floats | texts, st.booleans(), st.lists(ints, max_size=3)
+
+
+def maybe(values):
+    return st.none() | values
+
+
+def one_of(*values):
+    return st.sampled_from(values)
+
+
+CHANGES = {
+    **dict.fromkeys(["nodes", "limit", "cpus", "memory", "gpus", "time_limit", "retries"], amounts),
+    **dict.fromkeys(["lost_after", "rerun_lost", "priority", "prefer_wait"], amounts),
+    **dict.fromkeys(["each_node", "hold", "queue_anyway", "attached", "unpinned"], flags),
+    **dict.fromkeys(["after_ok", "after_any"], ids),
+    **dict.fromkeys(["node", "prefer"], st.lists(texts | st.just(f"node={2**63 - 1}"), max_size=2)),
+    "name": texts,
+    "array": one_of("0", "1-10000000%1", "2147483647", "0-2147483647:2147483647", "1,1,3-9:3"),
+    "binding": one_of("linear:1", "linear:2:0,1", "striding:2:9", "explicit:0,0:0,1", "pe explicit:7,7"),
+    "resource": one_of(["seat=1"], ["seat=2147483647"]),
+}
+change = st.sampled_from(sorted(CHANGES)).flatmap(lambda name: st.tuples(st.just(name), CHANGES[name]))
+submissions = st.builds(
+    lambda token, changes: job(token, **dict(changes)), one_of(*"15678"), st.lists(change, max_size=3)
+)
+filters = {"user": maybe(texts), "name": maybe(texts), "after": ints}
+requests = st.one_of(
+    st.builds(local.Submit, st.lists(submissions, min_size=1, max_size=2)),
+    st.builds(local.Show, ints),
+    st.builds(local.Why, ints),
+    st.builds(
+        local.Jobs, one_of("unfinished", "ended", "all"), **filters, limit=ints, newest=flags, detail=flags
+    ),
+    st.builds(
+        local.Overview,
+        one_of("unfinished", "given", "ended", "unstarted", "dismiss"),
+        **filters,
+        placed=flags,
+        jobs=ids,
+        within=floats,
+        tag=texts,
+    ),
+    st.builds(local.Tasks, ints, ints, maybe(ints), ints),
+    st.builds(local.Results, ints, ints),
+    st.builds(local.Watch, ints, maybe(ints), maybe(floats)),
+    st.builds(local.Wait, ids, flags, maybe(floats)),
+    st.builds(
+        local.Control,
+        one_of("cancel", "hold", "release", "retry", "retry_lost"),
+        st.lists(st.builds(local.Target, ints, maybe(ints), maybe(ints)), max_size=4),
+        texts,
+    ),
+    st.builds(local.Events, maybe(ints), maybe(ints), ints, flags),
+    st.builds(local.Maintain, one_of("drain", "resume", "forget"), texts, maybe(amounts)),
+    st.builds(local.Jar, one_of("allow", "revoke"), texts),
+    st.builds(local.Rules, one_of(None, b"", b" ", b"\xff")),
+    st.builds(local.Usage),
+    st.builds(local.Totals),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(one_of(ANN, ROOT, BOB), requests), min_size=3, max_size=8))
+@example([(BOB, local.Events(job=2**64 - 1))])
+@example([(BOB, local.Jobs("all", detail=True)), (BOB, local.Results(1)), (BOB, local.Tasks(2))])
+def test_no_request_ends_the_leader_or_shows_a_stranger_secrets(asks):
+    lone = Lone()
+    for caller, request in asks:
+        if isinstance(request, local.Submit):
+            try:
+                caller, request = ANN, enqueue(*request.jobs)
+            except UsageError:
+                continue
+        reply = lone.ask(caller, request)
+        if caller is BOB and reply:
+            assert b"secret" not in msgspec.msgpack.encode(reply)
+    assert lone.ask(ANN, local.Show(2)).error is None
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        local.Control("cancel", [local.Target(1)] * (limits.JOBS_PER_REQUEST + 1)),
+        local.Control("retry", [], "x" * 1000),
+        local.Overview("given", jobs=[1] * (limits.PAGE_ROWS + 1)),
+        local.Maintain("drain", "x" * 1000),
+        local.Backup("handle", 2**64 - 1),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_an_outsized_request_does_not_pass_the_agent(request_):
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.msgpack.decode(msgspec.msgpack.encode(request_), type=local.ClientRequest)
+
+
+def test_an_answer_that_no_message_can_carry_is_refused(monkeypatch):
+    lone = Lone()
+    monkeypatch.setattr(waits, "_RESULT_BYTES", 1000)
+    assert "ask for fewer" in lone.ask(ANN, local.Jobs("all", detail=True)).error.message
+    assert lone.ask(ANN, local.Jobs("all", limit=1, detail=True)).error is None
+
+
+def test_a_request_has_a_limit_on_dependencies(monkeypatch):
+    lone = Lone()
+    monkeypatch.setattr(limits, "DEPENDENCIES_PER_REQUEST", 3)
+    jobs = [job(token, after_any=[2, 3]) for token in "56"]
+    assert "dependencies" in lone.ask(ANN, enqueue(*jobs)).error.message
+    assert lone.ask(ANN, enqueue(jobs[0])).error is None
+
+
+def test_a_job_that_is_pruned_between_two_reads_has_left_the_history():
+    lone = Lone()
+    lone.store.database.execute("DELETE FROM specs WHERE id = 1")
+    assert "left the history" in lone.ask(ANN, local.Show(1)).error.message
+    for request in local.Jobs("all", detail=True), local.Overview("given", jobs=[1, 2, 3, 4]):
+        assert len(msgspec.msgpack.decode(lone.ask(ANN, request).result)) == 3
+
+
+def shell(lone):
+    """The server's handling of messages, without its sockets and its ledger."""
+    made = server.Server.__new__(server.Server)
+    made.failures, made._channels, made._replica = [], {}, lone.replica
+    made._fail, made._end_turn_soon = made.failures.append, lambda: None
+    return made
+
+
+def test_a_fault_ends_the_process_only_if_the_table_may_have_changed(monkeypatch):
+    served = shell(lone := Lone())
+    monkeypatch.setattr(Catalog, "view", lambda *_: 1 / 0)
+    served._receive(lone.leader, lone.session, cluster.Ask(ANN, local.Watch(1, id=99)))
+    lone.settle()
+    assert "changed nothing" in lone.reply(99).error.message
+    assert not served.failures
+    served._receive(lone.leader, lone.session, cluster.Ask(ANN, enqueue(job("5"))))
+    assert len(served.failures) == 1
+
+
+def test_a_queue_of_slow_requests_lets_the_loop_run(monkeypatch):
+    served, order, ask = shell(lone := Lone()), [], cluster.Ask(ANN, local.Usage())
+    served._receive = lambda *_: (order.append("request"), time.sleep(2 * server._SLICE_S))
+
+    async def receive(_):
+        if len(order) > 2:
+            raise ConnectionResetError
+        return ask
+
+    async def converse():
+        asyncio.get_running_loop().call_soon(order.append, "other work")
+        await served._converse(lone.leader, lone.session, SimpleNamespace(receive=receive), ask)
+
+    with pytest.raises(ConnectionResetError):
+        asyncio.run(converse())
+    assert order == ["request", "other work", "request"]
+
+
+def test_cancelled_jobs_leave_nothing_with_the_job_that_they_waited_for():
+    lone = Lone()
+    for action in "cancel", "retry", "cancel", "retry":
+        lone.ask(ANN, local.Control(action, [local.Target(4)]))
+        assert lone.replica.table.dependents == ({3: {4: None}} if action == "retry" else {})
+
+
+def test_peers_that_have_come_and_gone_level_off():
+    replica = Lone().replica
+    replica.set_peers([Peer(NODE.id, "host", 1, "dead"), Peer("stays", "host", 1, "alive")])
+    for number in range(1000):
+        for state in "alive", "left":
+            replica.set_peers([Peer(str(number), "host", 1, state)])
+    assert len(replica.peers) < 300
+    assert {NODE.id, "stays"} <= replica.peers.keys()
+
+
+def test_an_array_of_many_parts_is_gone_through_once():
+    class Parts(tuple):
+        passes = 0
+
+        def __iter__(self):
+            Parts.passes += 1
+            return super().__iter__()
+
+        def __hash__(self):
+            return hash(tuple(self))
+
+    parts = Parts((10 * at, 2, 1) for at in range(100))
+    assert [indexes.between(parts, at, at + 1) for at in (0, 3, 199)] == [[0], [11], [991]]
+    assert Parts.passes == 1
