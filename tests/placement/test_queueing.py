@@ -233,20 +233,21 @@ def test_a_job_that_cannot_run_reserves_nothing():
 
 
 @pytest.mark.parametrize("fate", ["dies", "shrinks", "is forgotten"])
-def test_jobs_that_lose_their_only_host_leave_their_reservations_to_the_next(fate):
-    world = World(host("large", 8), host("small"))
-    long = world.run(hosts=("large",))
+def test_jobs_that_lose_their_hosts_leave_their_reservations_to_the_next(fate):
+    world = World(host("a", 8), host("b", 8), host("small"))
+    long = [world.run(hosts=(name,)) for name in "ab"]
     for memory in (G, 2 * G):
         world.submit(8, memory=memory, priority=2)
     world.submit(tasks=ENDLESS)
     assert {task.node for task in world.place()} == {"small"}
-    if fate == "dies":
-        world.change("large", down="is dead")
-    elif fate == "shrinks":
-        world.set_host(host("large", 1))
-    else:
-        world.scheduler.remove_host("id-large")
-    assert churn(world, world.submit(4, priority=1), keep=[long]) == []
+    for name in "ab":
+        if fate == "dies":
+            world.change(name, down="is dead")
+        elif fate == "shrinks":
+            world.set_host(host(name, 1))
+        else:
+            world.scheduler.remove_host(f"id-{name}")
+    assert churn(world, world.submit(4, priority=1), keep=long) == []
 
 
 def test_a_cancelled_job_frees_its_reservation():
