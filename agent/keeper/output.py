@@ -79,6 +79,7 @@ class Logs:
         self._bounds = bounds
         self._space = Space(folder, bounds)
         self._open: dict[str, Log] = {}  # least recently used first
+        self._open_max = _OPEN_LOGS
         self._crowded = asyncio.Event()
         os.makedirs(folder, 0o700, exist_ok=True)
 
@@ -266,11 +267,13 @@ class Logs:
             if not 0 < len(key.encode()) < 256 or key in (".", "..") or "/" in key or "\0" in key:
                 raise NotFoundError("that is not the key of a job")
             job = Log(key, LogFile.open(f"{self._folder}/{key}"))
-            if len(self._open) >= _OPEN_LOGS:
+            if len(self._open) >= self._open_max:
                 for unused in [each.key for each in self._open.values() if not each.users][
                     : -_OPEN_LOGS // 2
                 ]:
                     self._close(unused)
+                # Else each new one would go through all those that are in use.
+                self._open_max = len(self._open) + _OPEN_LOGS // 2
         self._open[key] = job
         return job
 

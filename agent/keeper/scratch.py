@@ -9,9 +9,9 @@ def remove_tree(path: bytes) -> None:
     with contextlib.suppress(OSError):
         return os.rmdir(path)
     # Coreutils do this safely even for root in a folder of somebody else's.
-    script = (
-        'rm -rf "$1" "$2" || { [ ! -L "$2" ] && [ -O "$2" ] && chmod -R u+rwX "$2" && rm -rf "$1" "$2"; }'
-    )
+    script = 'rm -rf "$1" "$2"'
+    if os.geteuid() != 0:  # Root needs no chmod, which would follow a link put in the folder's place.
+        script += ' || { [ ! -L "$2" ] && [ -O "$2" ] && chmod -R u+rwX "$2" && rm -rf "$1" "$2"; }'
     quiet = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
     argv = [b"sh", b"-c", script, b"sh", b"--one-file-system", path]
     with contextlib.suppress(OSError):

@@ -63,6 +63,8 @@ class Stream:
         if key not in self._attended:
             if len(self._attended) >= _ATTENDED_JOBS:
                 raise RefusedError(f"one stream can attend to {_ATTENDED_JOBS} jobs; open another")
+            with self._logs.using(key) as job:  # Attending keeps the file open, and safe from the sweep.
+                self._check_rights(job.owner)
             self._attended[key] = self._attendance.enter_context(self._logs.attending(key, self._caller))
         return self._attended[key]
 
@@ -118,6 +120,8 @@ class Stream:
     def _resize(self, request: Resize) -> None:
         job = self._attend(request.key)
         self._check_rights(job.owner)
+        if not (0 <= request.rows <= 0xFFFF and 0 <= request.columns <= 0xFFFF):
+            raise ProtocolError("a terminal has at most 65535 rows and columns")
         job.window = self._caller, request
         if job.takes_input:
             self._logs.writers.feed(job.key, request)

@@ -45,6 +45,11 @@ async def test_only_the_owner_and_root_are_served(node):
     assert (await node.read(run.key, root=False))[0] == b"secret\n"
 
 
+async def test_a_window_that_no_terminal_can_have_is_refused(node):
+    (stream := await node.stream()).send(Resize("early", -1, 1 << 16))
+    assert "65535" in (await stream.next()).message
+
+
 async def test_input_may_come_early_and_again(node):
     data = random.Random(1).randbytes(3 << 20)
     run = node.job(["cat"], input="stream")
