@@ -141,7 +141,7 @@ def _endings(jobs: Iterable[JobRef], timeout: float | None, at_first: bool) -> L
         waiting = [job for job in waiting if job not in ended]
         late = (yield NOW) >= deadline
         yield list(ended.items())
-        if waiting and late:
+        if waiting and late and len(ended) < limits.WAIT_ROWS:
             raise _timed_out(waiting)
 
 

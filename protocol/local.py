@@ -188,7 +188,10 @@ class Watch(Request, tag="watch"):
 
 
 class Wait(Request, tag="wait"):
-    """Gives `[id, state]` of the ended jobs, once all have ended (or `any` has) or `timeout` has passed."""
+    """Gives `[id, state]` of the ended jobs, once all have ended (or `any` has) or `timeout` has passed.
+
+    If many ended long ago, it gives `WAIT_ROWS` of them at once. Ask again for the rest.
+    """
 
     jobs: Annotated[list[int], Meta(max_length=limits.UNFINISHED_JOBS)]
     any: bool = False

@@ -32,6 +32,13 @@ class Catalog:
     def in_memory(self, id: int) -> Job | None:
         return self._table.jobs.get(id) or self._table.retired.get(id)
 
+    def ended_in_memory(self) -> set[int]:
+        """The ids of all such jobs, and perhaps of a few others."""
+        # Of `table.jobs`, only one with a lost task can have ended, and that task still has a grant.
+        table = self._table
+        lost = (run.job for grant in table.grants.values() if grant.lost for run in grant.runs)
+        return table.retired.keys() | lost
+
     def lookup(self, ids: list[int]) -> dict[int, Progress]:
         """Those that are still on record."""
         found = {id: job.progress for id in ids if (job := self.in_memory(id))}
@@ -85,8 +92,11 @@ class Catalog:
         limit, newest = page_size(request.limit), request.newest
         after = min(request.after or (newest << 62), 1 << 62)
         table, which = self._table, request.which
-        sources = [table.jobs] if which == "unfinished" else [table.jobs, table.retired]
-        ids = (id for jobs in sources for id in jobs if (id < after if newest else id > after))
+        if which == "ended":
+            candidates = self.ended_in_memory()
+        else:
+            candidates = chain(table.jobs, table.retired if which == "all" else ())
+        ids = (id for id in candidates if (id < after if newest else id > after))
         recent = (
             progress
             for id in sorted(ids, reverse=newest)

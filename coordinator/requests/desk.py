@@ -1,9 +1,8 @@
 """Routes each client request to its answer."""
 
-from ...protocol import local
+from ...protocol import limits, local
 from ...protocol.cluster import Ask
 from ...protocol.errors import CoveyError, UnavailableError, UsageError
-from ...protocol.limits import COORDINATOR_PATIENCE_S
 from ...protocol.units import counted
 from ...protocol.views import Explanation, TotalsView
 from ..absence import Absences
@@ -117,7 +116,7 @@ class Desk:
         waited = self._turn.now - since
         unsettled = waited < _JOINING_S and (bool(self._joining) or self._dispatcher.paused)
         if not self._roster.cluster.ready:
-            if waited > COORDINATOR_PATIENCE_S:
+            if waited > limits.COORDINATOR_PATIENCE_S:
                 raise UnavailableError(
                     "the cluster's founders have not all become voters yet; see `covey status`"
                 )
@@ -145,6 +144,9 @@ class Desk:
 
     def _wait(self, session: Session, request: local.Wait) -> None:
         ids = list(dict.fromkeys(request.jobs))
+        stored = [id for id in ids if not self._catalog.in_memory(id)]
+        if len(stored) > limits.WAIT_ROWS:
+            ids = stored[: limits.WAIT_ROWS]
         jobs = self._catalog.lookup(ids)
         for id in ids:
             if id not in jobs:

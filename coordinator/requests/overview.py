@@ -30,9 +30,9 @@ class Overviews:
             case "given":
                 found = list(catalog.lookup(request.jobs).values())
             case "ended":
-                found = _ended_last(table, catalog, request.user, 0.0)
+                found = _ended_last(catalog, request.user, 0.0)
             case "unstarted":
-                found = self._unstarted(_ended_last(table, catalog, request.user, since), since)
+                found = self._unstarted(_ended_last(catalog, request.user, since), since)
             case "dismiss":
                 own = (each for each in catalog.lookup(request.jobs).values() if may_touch(caller, each))
                 self._dismiss(found := self._unstarted(own, since))
@@ -64,10 +64,8 @@ def _unfinished(table: Table, request: local.Overview) -> list[Job]:
     return list(islice(wanted, limits.OVERVIEW_ROWS))
 
 
-def _ended_last(table: Table, catalog: Catalog, user: str | None, since: float) -> list[Progress]:
-    # Of the jobs in `table.jobs`, only one with a lost task can have ended, and that task still has a grant.
-    granted = {run.job for grant in table.grants.values() if grant.lost for run in grant.runs}
-    recent = (job.progress for id in (*table.retired, *sorted(granted)) if (job := catalog.in_memory(id)))
+def _ended_last(catalog: Catalog, user: str | None, since: float) -> list[Progress]:
+    recent = (job.progress for id in catalog.ended_in_memory() if (job := catalog.in_memory(id)))
     stored = catalog.history.ended_last(user, since, limits.PAGE_ROWS)
     found = {progress.id: progress for progress in stored if not catalog.in_memory(progress.id)}
     found.update(

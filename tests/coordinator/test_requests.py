@@ -209,6 +209,17 @@ def test_a_request_has_a_limit_on_dependencies(monkeypatch):
     assert lone.ask(ANN, enqueue(jobs[0])).error is None
 
 
+def test_a_wait_for_many_ended_jobs_is_answered_in_parts(monkeypatch):
+    lone = Lone()
+    lone.ask(ANN, local.Control("cancel", [local.Target(3)]))
+    monkeypatch.setattr(limits, "WAIT_ROWS", 2)
+    assert msgspec.msgpack.decode(lone.ask(ANN, local.Wait([1, 2, 3, 4])).result) == [
+        [1, "failed"],
+        [3, "cancelled"],
+    ]
+    assert lone.ask(ANN, local.Wait([2, 3, 4])) is None
+
+
 def test_a_job_that_is_pruned_between_two_reads_has_left_the_history():
     lone = Lone()
     lone.store.database.execute("DELETE FROM specs WHERE id = 1")
