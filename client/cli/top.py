@@ -8,7 +8,6 @@ import termios
 import threading
 import time
 import tty
-from collections import Counter
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
@@ -16,6 +15,7 @@ from ...protocol.errors import CoveyError, UsageError
 from ...protocol.units import format_size, parse_duration
 from ..blocking import Cluster
 from ..records import JobInfo, Node, NodeUsage, Status
+from ..steps import ask
 from ..text import printable
 from .cluster import node_role, node_state
 from .console import connect, write
@@ -51,12 +51,17 @@ class Picture:
         self.usage: dict[str, NodeUsage] = {}
         self.unfinished: list[JobInfo] = []
         self.ended: list[JobInfo] = []
+        self.job_count = 0
+        self.tasks: dict[str, int] = {}  # of all unfinished jobs, by state
         self.errors: dict[str, str] = {}
 
     def read_agent(self, cluster: Cluster) -> None:
         self.status, self.nodes = cluster.status(), cluster.nodes()
 
     def read_coordinator(self, cluster: Cluster) -> None:
+        totals = cluster.drive(ask({"op": "totals"}))
+        self.job_count = totals["jobs"]
+        self.tasks = {state: totals["tasks"][state] for state in ("running", "queued", "held")}
         self.usage = {node.name: node for node in cluster.usage()}
         self.unfinished = list(cluster.jobs(limit=_JOBS_READ))
         self.ended = list(cluster.jobs("ended", newest=True, limit=50))
@@ -70,27 +75,24 @@ class Picture:
         node_room = min(len(nodes), max(room // 2, room - len(jobs)))
         now = time.time()
         shown = jobs[: max(len(self.unfinished), room - node_room)]  # ended ones only fill spare rows
+        unread = max(self.job_count - _JOBS_READ, 0)
         job_rows = [job_row(job, now) for job in shown]
         lines += ["", *_fitted(_NODE_HEADINGS, list(map(self._node_row, nodes)), node_room, coloured)]
-        lines += ["", *_fitted(JOB_HEADINGS, job_rows, room - node_room, coloured)]
+        lines += ["", *_fitted(JOB_HEADINGS, job_rows, room - node_room, coloured, unread)]
         return lines[:rows]
 
     def _head(self, coloured: bool) -> list[str]:
         problems = list(self.errors.values())[:1]
         lines: list[str] = []
         if status := self.status:
-            tasks: Counter[str] = Counter()
-            for job in self.unfinished:
-                tasks.update({state: job.counts[state] for state in ("running", "queued", "held")})
             alive = sum(node.state == "alive" for node in self.nodes)
-            many = " or more" * (len(self.unfinished) == _JOBS_READ)
             lines = [
                 f"{paint(printable(status.cluster), BOLD, coloured)}  "
                 f"{paint(status.health, COLOURS[status.health], coloured)}  "
                 f"coordinator {printable(status.coordinator or 'none')}  "
                 f"{alive}/{len(self.nodes)} nodes alive  "
                 + paint(time.strftime("%H:%M:%S") + self.hint, DIM, coloured),
-                f"unfinished jobs: {len(self.unfinished)}{many}  their tasks: {counts_text(tasks) or 'none'}"
+                f"unfinished jobs: {self.job_count:,}  their tasks: {counts_text(self.tasks) or 'none'}"
                 if status.coordinator and self.usage
                 else "no news from a coordinator, so reservations and jobs are missing or out of date",
             ]
@@ -114,11 +116,11 @@ class Picture:
         return node.name, node_state(node), node_role(node), *cells, node.reason or ""
 
 
-def _fitted(headings: Row, rows: list[Row], room: int, coloured: bool) -> list[str]:
-    if len(rows) <= room:
+def _fitted(headings: Row, rows: list[Row], room: int, coloured: bool, unread: int = 0) -> list[str]:
+    if len(rows) <= room and not unread:
         return list(table_lines(headings, rows, coloured))
-    shown = max(0, room - 1)
-    more = paint(f"and {len(rows) - shown:,} more", DIM, coloured)
+    shown = min(max(0, room - 1), len(rows))
+    more = paint(f"and {len(rows) - shown + unread:,} more", DIM, coloured)
     return [*table_lines(headings, rows[:shown], coloured), more]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -172,6 +173,19 @@ def test_top_does_not_show_an_empty_queue_without_a_coordinator():
     picture = Picture()
     picture.status = Status({"cluster": "lab", "health": "down", "coordinator": None, "problems": []})
     assert "missing or out of date" in picture.lines(24, coloured=False)[1]
+
+
+def test_top_counts_the_jobs_that_it_has_not_read():
+    picture = Picture()
+    totals = {"jobs": 1500, "tasks": {"running": 2, "queued": 7000, "held": 0, "failed": 9}}
+    picture.status = Status({"cluster": "lab", "health": "down", "coordinator": "a", "problems": []})
+    node = SimpleNamespace(name="a")
+    picture.read_coordinator(
+        SimpleNamespace(drive=lambda _: totals, usage=lambda: [node], jobs=lambda *_, **__: [])
+    )
+    lines = picture.lines(24, coloured=False)
+    assert lines[1] == "unfinished jobs: 1,500  their tasks: 2 running, 7,000 queued"
+    assert lines[-1] == "and 1,000 more"
 
 
 def test_nodes_with_equal_reasons_are_grouped():
