@@ -14,7 +14,8 @@ from .settings import NO_BALLOT, Address, Remembered, Settings
 from .table import Table
 
 _TURN_S = 1.0  # the lowest id proposes at once, and each further one this much later
-_PATIENCE_S_MAX = 16.0
+_TURN_S_PER_CANDIDATE = 0.1  # if that is more: a ballot takes two calls to each
+_PATIENCE_TURNS_MAX = 16.0
 
 
 class Founding:
@@ -25,7 +26,8 @@ class Founding:
         self._table = table
         self._rng = rng
         self._due = math.inf
-        self._patience = _TURN_S / 2
+        self._patience = 0.5  # in turns
+        self._rival_heard = False
         self._round = 0
         self._proposal: Proposal | None = None
         self._votes: dict[str, Vote] = {}
@@ -57,13 +59,16 @@ class Founding:
         if len(candidates) < self.quorum():
             self._due = math.inf
             return
-        turn = candidates.index(me.id) * _TURN_S
-        if self._due == math.inf:
-            self._due = now + turn
+        place, turn = candidates.index(me.id), max(_TURN_S, len(candidates) * _TURN_S_PER_CANDIDATE)
+        if self._rival_heard:  # Its ballot is under way, and a higher one would undo it.
+            self._rival_heard = False
+            self._due = now + turn * (place + 2 * max(self._patience, 1))
+        elif self._due == math.inf:
+            self._due = now + turn * place
         if self._due <= now:
             # A ballot may take longer than a turn, and the next one would cut it short.
-            self._patience = min(self._patience * 2, _PATIENCE_S_MAX)
-            self._due = now + turn + self._patience * (1 + self._rng.random())
+            self._patience = min(self._patience * 2, _PATIENCE_TURNS_MAX)
+            self._due = now + turn * (place + self._patience * (1 + self._rng.random()))
             self._round = max(self._round, self.remembered.promised[0]) + 1
             self._propose(Proposal(self._cluster, (self._round, me.id)))
 
@@ -82,6 +87,7 @@ class Founding:
             and proposal.ballot >= state.promised
         )
         if granted:
+            self._rival_heard |= proposal.ballot[1] != self._table.me.id
             state = replace(state, promised=proposal.ballot)
             if proposal.cluster_id is not None:
                 state = replace(state, accepted_ballot=proposal.ballot, accepted=proposal.cluster_id)

@@ -124,3 +124,18 @@ def test_remembered_peers_replace_a_join_host_that_is_gone():
 
 def test_a_seed_replays_a_run():
     assert found_under_faults(7) == found_under_faults(7)
+
+
+def test_many_candidates_with_slow_calls_do_not_undo_each_others_ballots(monkeypatch):
+    ballots, vote = set(), founding.Founding.vote
+
+    def noting(self, proposal, settled):
+        ballots.add(proposal.ballot)
+        return vote(self, proposal, settled)
+
+    monkeypatch.setattr(founding.Founding, "vote", noting)
+    world = World(1)
+    world.stream_delay = lambda: world.rng.uniform(0.2, 0.9)
+    hosts = [world.add(expect=32).start() for _ in range(32)]
+    world.run_until(lambda: all(host.disk.cluster_id for host in hosts), 60, step=0.1)
+    assert len(ballots) <= 2
