@@ -78,7 +78,8 @@ def own_refusal(node: Node) -> str | None:
 def problems(node: Node) -> list[str]:
     refusal, table = own_refusal(node), node.table
     found = [f"this node is refused: {refusal}"] if refusal else []
-    if node.cluster_id is None and node.identity.refusal is None:
+    turned_away = refusal and table.alone and table.me.expect is None  # so a cluster did answer
+    if node.cluster_id is None and node.identity.refusal is None and not turned_away:
         found.append(_awaited(node))
     refused = [
         f"{record.name} is refused: {reason}"

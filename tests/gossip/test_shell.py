@@ -73,6 +73,7 @@ async def test_a_stranger_is_diagnosed_from_either_side(hosts, options, reason, 
     stranger = await hosts.add(3, **options)
     await until(lambda: all(host.says(words) for host in hosts))
     assert words in stranger.gossip.refusal
+    assert not stranger.says("no cluster has answered")
     assert members[0].gossip.refused[reason] and stranger.gossip.refused[reason]
     assert sorted(members[1].states().values()) == ["alive", "alive", "refused"]
     assert stranger.gossip.cluster_id is members[0].gossip.refusal is None
