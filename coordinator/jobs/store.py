@@ -29,6 +29,7 @@ BEGIN;
 CREATE TABLE head (id INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE jobs (id INTEGER PRIMARY KEY, settled REAL, user TEXT, name TEXT, data BLOB);
 CREATE INDEX unsettled ON jobs (id) WHERE settled IS NULL;
+CREATE INDEX ended ON jobs (settled, user) WHERE settled IS NOT NULL;
 CREATE TABLE specs (id INTEGER PRIMARY KEY, user TEXT, token TEXT, environment BLOB, data BLOB);
 CREATE INDEX tokens ON specs (token);
 CREATE TABLE items (id INTEGER, number INTEGER, data BLOB, UNIQUE (id, number));
