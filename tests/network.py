@@ -38,17 +38,21 @@ class Network:
         # Unlike `ip netns exec`, this keeps /sys, and so the cgroups, as they are.
         return ["nsenter", f"--net=/run/netns/{self._namespaces[host]}"]
 
-    def drop(self, host, sources=None, percent=100):
+    def drop(self, host, sources=None, percent=100, table="faults"):
         """`host` loses that share of what `sources` (default: all other hosts) send it."""
         sources = sources or [other for other in self._namespaces if other != host]
         chance = f"numgen random mod 100 < {percent}" if percent < 100 else ""
         self._filtered.add(host)
         self._nft(
             host,
-            "add table ip faults\n"
-            "add chain ip faults input { type filter hook input priority 0; }\n"
-            f"add rule ip faults input ip saddr {{ {', '.join(sources)} }} {chance} drop\n",
+            f"add table ip {table}\n"
+            f"add chain ip {table} input {{ type filter hook input priority 0; }}\n"
+            f"add rule ip {table} input ip saddr {{ {', '.join(sources)} }} {chance} drop\n",
         )
+
+    def mend(self, host, table):
+        """Undo only the drops of that table."""
+        self._nft(host, f"delete table ip {table}\n")
 
     def partition(self, groups):
         for group in groups:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import math
-import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -167,16 +166,9 @@ class Nemesis:
 
     def _drop(self, undo, receivers, senders, percent=100):
         table = f"fault{next(self._tables)}"  # one for each, so that faults are mended one by one
-        chance = f"numgen random mod 100 < {percent}" if percent < 100 else ""
-        rule = f"ip saddr {{ {', '.join(host.host for host in senders)} }} {chance} drop"
-        for host in receivers:
-            self._nft(
-                host, f"table ip {table} {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}"
-            )
-            undo.callback(self._nft, host, f"delete table ip {table}")
-
-    def _nft(self, host, script):
-        subprocess.run([*self._cluster.network.prefix(host.host), "nft", script], check=True)
+        for receiver in receivers:
+            self._cluster.network.drop(receiver.host, [sender.host for sender in senders], percent, table)
+            undo.callback(self._cluster.network.mend, receiver.host, table)
 
 
 def _deal(random, weights):

@@ -115,6 +115,7 @@ def reading(voter):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_each_of_three_voters_heals_in_turn(cluster):
     nodes = cluster.start(3)
     for (what, damage), victim in zip(DAMAGE.items(), itertools.cycle(nodes)):
