@@ -114,14 +114,16 @@ def commands(settings: Settings) -> None:
             array = client.submit(TRUE, array=range(size), hold=True).id
             jobs = client.submit_many([TRUE] * size, node="node3")
             for words in (
-                *(
-                    ["jobs"],
-                    ["jobs", "--json"],
-                    ["tasks", array],
-                    ["tasks", "--json", array],
-                    ["show", array],
-                ),
-                *(["why", jobs[-1].id], ["status"], ["nodes"], ["events"], ["hold", array]),
+                ["jobs"],
+                ["jobs", "--json"],
+                ["tasks", array],
+                ["tasks", "--json", array],
+                ["show", array],
+                ["why", jobs[-1].id],
+                ["status"],
+                ["nodes"],
+                ["events"],
+                ["hold", array],
                 ["backup", cluster.root / "backup"],
             ):
                 name = " ".join(word for word in words if isinstance(word, str))

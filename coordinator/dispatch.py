@@ -75,14 +75,16 @@ class Dispatcher:
             )
             only = frozenset(node for nodes in queued for node in nodes)
         return Demand(
-            *(
-                progress.id,
-                progress.user,
-                spec.needs,
-                spec.priority,
-                self._since.get(progress.id, self._turn.now),
-            ),
-            *(spec.gang, spec.program.time_limit, progress.declined, progress.avoid, only),
+            progress.id,
+            progress.user,
+            spec.needs,
+            spec.priority,
+            self._since.get(progress.id, self._turn.now),
+            spec.gang,
+            spec.program.time_limit,
+            progress.declined,
+            progress.avoid,
+            only,
             tasks=1 if spec.gang else min(progress.tally[cells.QUEUED], spec.limit or _WIDTH, _WIDTH),
         )
 
@@ -261,7 +263,10 @@ class Dispatcher:
             progress, spec, stop = job.progress, job.spec, run.first + run.count
             runs.append(
                 grants.Run(
-                    *(run.job, progress.key, progress.user, spec.program),
+                    run.job,
+                    progress.key,
+                    progress.user,
+                    spec.program,
                     environments.setdefault(progress.environment, len(environments)),
                     indexes.between(progress.parts, run.first, stop),
                     run.attempt,

@@ -231,8 +231,15 @@ class Replica:
         meters, table = self.meters, self.table if self.leader else None
         tasks, oldest = self._take_census(self.leader.turn) if self.leader else ({}, None)
         return Figures(
-            *(meters.elections, self.index, meters.ledger_sync.histogram()),
-            *(problem or self.standing.problem, bool(problem) or self.standing.disk_failed),
-            *(tasks, len(table.jobs) if table else 0, oldest, dict(meters.outcomes)),
-            *(meters.queue_wait.histogram(), meters.dispatch_latency.histogram()),
+            meters.elections,
+            self.index,
+            meters.ledger_sync.histogram(),
+            problem or self.standing.problem,
+            bool(problem) or self.standing.disk_failed,
+            tasks,
+            len(table.jobs) if table else 0,
+            oldest,
+            dict(meters.outcomes),
+            meters.queue_wait.histogram(),
+            meters.dispatch_latency.histogram(),
         )

@@ -197,15 +197,17 @@ class Roster:
         others = (node for node in self.sessions if node not in sitting and self._may_vote(node))
         self.candidates = (*sitting, *islice(others, _CANDIDATES))
         view = View(
-            *(
-                self._turn.term,
-                standing.leader or "",
-                standing.voters,
-                standing.coordinators,
-                self._digests(),
-            ),
-            *(self.cluster.ready, tuple(self._drained), tuple(self.set_aside.items()), cluster.forgotten),
-            *((standing.problem,) if standing.problem else (), cluster.shutdown),
+            self._turn.term,
+            standing.leader or "",
+            standing.voters,
+            standing.coordinators,
+            self._digests(),
+            self.cluster.ready,
+            tuple(self._drained),
+            tuple(self.set_aside.items()),
+            cluster.forgotten,
+            (standing.problem,) if standing.problem else (),
+            cluster.shutdown,
         )
         if view != self.view:
             self.view = view

@@ -120,7 +120,7 @@ class Tracker:
             if len(failures) < len(outcomes):
                 watch.forget(node)
             # Neighbours in one report tend to fail for one cause, so they count once.
-            verdicts = watch.failed(node, kind_of(job), reason_for(failures[-1]) or "")
+            verdicts = watch.failed(node, kind_of(job), reason_for(replace(failures[-1], reason=None)) or "")
         else:
             return
         for verdict in verdicts:

@@ -43,8 +43,15 @@ def assign(state: State, command: Assign) -> None:
     spec = job.spec
     state.hold_grant(
         Grant(
-            *(command.grant, command.node, job.progress.user, command.allocation, runs),
-            *(spec.lost_after, spec.program.time_limit, state.time, bool(spec.gang)),
+            command.grant,
+            command.node,
+            job.progress.user,
+            command.allocation,
+            runs,
+            spec.lost_after,
+            spec.program.time_limit,
+            state.time,
+            bool(spec.gang),
         )
     )
     state.summary.last_grant = command.grant
@@ -131,8 +138,16 @@ def end_tasks(state: State, job: Job, grant: Grant, start: int, cell: int, outco
             new = with_state(new, _ENDED_AS.get(alike[0].ending, cells.FAILED))
         state.move(job, first, start, cell, new)
         block = Block(
-            *(progress.id, progress.blocks, first, grant.node, node_name, cells.attempts(cell)),
-            *(grant.allocation.cpus, grant.allocation.cores, alike, new & cells.STATE),
+            progress.id,
+            progress.blocks,
+            first,
+            grant.node,
+            node_name,
+            cells.attempts(cell),
+            grant.allocation.cpus,
+            grant.allocation.cores,
+            alike,
+            new & cells.STATE,
         )
         progress.blocks += 1
         job.fresh.append(block)

@@ -23,8 +23,18 @@ WAITING = (QUEUED, HELD, BACKOFF)
 ON_NODE = (GRANTED, CANCELLING, SILENT)
 WITHOUT_OUTCOME = (SILENT, DROPPED, UNPLACED)
 NAMES: tuple[TaskState, ...] = (
-    *("queued", "held", "queued", "running", "running", "lost"),
-    *("succeeded", "failed", "cancelled", "lost", "cancelled", "failed"),
+    "queued",
+    "held",
+    "queued",
+    "running",
+    "running",
+    "lost",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "lost",
+    "cancelled",
+    "failed",
 )
 
 STATE = 0xF

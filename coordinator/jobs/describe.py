@@ -50,9 +50,21 @@ def finished_task(
     outcome = block.outcomes[position - block.first]
     return TaskView(
         index_at(progress, position) if index is None else index,
-        *(item, cells.NAMES[block.state], reason_for(outcome), block.node_name, block.attempt),
-        *(outcome.exit_code, outcome.signal, block.cpus, block.cores, outcome.started, outcome.ended),
-        *(outcome.cpu_seconds, outcome.peak_memory_bytes, block.node, outcome.output),
+        item,
+        cells.NAMES[block.state],
+        reason_for(outcome),
+        block.node_name,
+        block.attempt,
+        outcome.exit_code,
+        outcome.signal,
+        block.cpus,
+        block.cores,
+        outcome.started,
+        outcome.ended,
+        outcome.cpu_seconds,
+        outcome.peak_memory_bytes,
+        block.node,
+        outcome.output,
     )
 
 

@@ -73,7 +73,10 @@ class History:
             f"""SELECT data FROM jobs WHERE id {"<" if newest else ">"} ?1 AND settled IS NOT NULL
                 AND (?2 IS NULL OR user = ?2) AND (?3 IS NULL OR name = ?3)
                 ORDER BY id {"DESC" if newest else "ASC"} LIMIT ?4""",
-            *(after, user, name, limit),
+            after,
+            user,
+            name,
+            limit,
         )
 
     def ended_last(self, user: str | None, since: float, limit: int) -> list[Progress]:
@@ -81,7 +84,9 @@ class History:
             _progress,
             """SELECT data FROM jobs WHERE id IN (SELECT id FROM jobs
                 WHERE settled >= ?1 AND (?2 IS NULL OR user = ?2) ORDER BY settled DESC LIMIT ?3)""",
-            *(since, user, limit),
+            since,
+            user,
+            limit,
         )
 
     def blocks_at(self, job: int, start: int, stop: int) -> list[Block]:

@@ -77,8 +77,19 @@ class Table(State):
         tally = [0] * len(cells.NAMES)
         tally[state] = size
         progress = Progress(
-            *(command.job, command.key, command.user, spec.name, spec.priority, parts, command.digest),
-            *(self.time, Ranges(size, [0], [state]), tally, command.targets, command.waiting_for, spec.held),
+            command.job,
+            command.key,
+            command.user,
+            spec.name,
+            spec.priority,
+            parts,
+            command.digest,
+            self.time,
+            Ranges(size, [0], [state]),
+            tally,
+            command.targets,
+            command.waiting_for,
+            spec.held,
         )
         self.summary.tally[state] += size
         self.summary.last_job = command.job

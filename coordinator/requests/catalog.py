@@ -11,13 +11,10 @@ from ..jobs import cells, describe, indexes
 from ..jobs.history import History
 from ..jobs.records import Block, Grant, Job, Progress
 from ..jobs.table import Table
+from .privacy import may_touch, screen_job, screen_tasks
 
 _AFTER_OUTCOMES = 1 << 40  # cursors of `results` from here on count positions, not blocks
 _ITEM_BYTES_A_PAGE = 8 << 20
-
-
-def may_touch(caller: local.Caller, progress: Progress) -> bool:
-    return caller.root or caller.user == progress.user
 
 
 def page_size(limit: int) -> int:
@@ -80,6 +77,9 @@ class Catalog:
     def view(self, progress: Progress) -> JobView:
         return describe.job_view(progress, self.grants(progress.id))
 
+    def view_for(self, caller: local.Caller, progress: Progress) -> JobView:
+        return screen_job(caller, progress, self.view(progress))
+
     def position(self, progress: Progress, index: int) -> int:
         at = indexes.count_below(progress.parts, index)
         if indexes.count_below(progress.parts, index + 1) == at:
@@ -128,7 +128,9 @@ class Catalog:
             start = self.position(progress, request.index)
             stop = size = start + 1
         views = self._task_views(caller, progress, start, stop)
-        return TaskPage(views, start + len(views) if start + len(views) < size else None)
+        return screen_tasks(
+            caller, progress, views, start + len(views) if start + len(views) < size else None
+        )
 
     def _task_views(self, caller: local.Caller, progress: Progress, start: int, stop: int) -> list[TaskView]:
         lines = self._items(caller, progress, start, stop)
@@ -172,9 +174,9 @@ class Catalog:
                             )
                         )
             if len(views) >= limits.PAGE_ROWS:
-                return TaskPage(views, cursor)
+                return screen_tasks(caller, progress, views, cursor)
         if progress.ended is None:
-            return TaskPage(views, cursor) if views else None
+            return screen_tasks(caller, progress, views, cursor) if views else None
         position = max(cursor - _AFTER_OUTCOMES, 0)
         if any(progress.tally[state] for state in cells.WITHOUT_OUTCOME):
             for start, stop, cell in progress.tasks.runs(position, progress.tasks.size):
@@ -182,8 +184,8 @@ class Catalog:
                     more = self._task_views(caller, progress, start, min(stop, start + limits.PAGE_ROWS))
                     views += more
                     if len(views) >= limits.PAGE_ROWS or start + len(more) < stop:
-                        return TaskPage(views, _AFTER_OUTCOMES + start + len(more))
-        return TaskPage(views, None)
+                        return screen_tasks(caller, progress, views, _AFTER_OUTCOMES + start + len(more))
+        return screen_tasks(caller, progress, views, None)
 
     def _blocks_from(self, progress: Progress, number: int) -> Iterator[Block]:
         job = self.in_memory(progress.id)

@@ -1,5 +1,7 @@
 """Routes each client request to its answer."""
 
+from msgspec.structs import replace
+
 from ...protocol import limits, local
 from ...protocol.cluster import Ask
 from ...protocol.errors import CoveyError, UnavailableError, UsageError
@@ -15,10 +17,11 @@ from ..roster import Roster
 from ..tracking import Tracker
 from ..turn import Session, Turn
 from ..vault import Vault
-from .catalog import Catalog, may_touch
+from .catalog import Catalog
 from .jobs import ImpossibleError, JobRequests
 from .operations import Operations
 from .overview import Overviews
+from .privacy import WITHHELD, may_touch, screen_job
 from .waits import EVENTS, Waits
 
 _JOINING_S = 2.0  # how long a node that gossip knows may take to introduce itself
@@ -66,7 +69,7 @@ class Desk:
                 case local.Enqueue():
                     self._enqueue(session, ask, request, self._turn.now if since is None else since)
                 case local.Watch():
-                    self._watch(session, request)
+                    self._watch(session, ask.caller, request)
                 case local.Wait():
                     self._wait(session, request)
                 case local.Results():
@@ -86,7 +89,8 @@ class Desk:
         match request:
             case local.Show():
                 job = self._catalog.job(request.job)
-                return describe.job_detail(job, may_touch(caller, job.progress))
+                detail = describe.job_detail(job, may_touch(caller, job.progress))
+                return screen_job(caller, job.progress, detail)
             case local.Jobs():
                 return self._catalog.listing(caller, request)
             case local.Overview():
@@ -94,7 +98,7 @@ class Desk:
             case local.Tasks():
                 return self._catalog.tasks(caller, request)
             case local.Why():
-                return self._why(self._catalog.job(request.job))
+                return self._why(caller, self._catalog.job(request.job))
             case local.Control():
                 return self.jobs.control(caller, request)
             case local.Events():
@@ -132,13 +136,14 @@ class Desk:
                 return
         self._parked.append((session, ask, since))
 
-    def _watch(self, session: Session, request: local.Watch) -> None:
+    def _watch(self, session: Session, caller: local.Caller, request: local.Watch) -> None:
         first = self._catalog.progress(request.job)
 
         def check(changed: list[Job], expired: bool) -> object | None:
             progress = changed[-1].progress if changed else first
             spread = request.nodes is not None and len(progress.sites) > request.nodes
-            return self._catalog.view(progress) if expired or spread or progress.ended is not None else None
+            due = expired or spread or progress.ended is not None
+            return self._catalog.view_for(caller, progress) if due else None
 
         self.waits.start(session, request.id, [request.job], check, request.timeout)
 
@@ -179,9 +184,9 @@ class Desk:
 
         self.waits.start(session, request.id, [EVENTS], check, None)
 
-    def _why(self, job: Job) -> Explanation:
+    def _why(self, caller: local.Caller, job: Job) -> Explanation:
         progress, spec = job.progress, job.spec
-        view, tally = self._catalog.view(progress), progress.tally
+        view, tally = self._catalog.view_for(caller, progress), progress.tally
         if progress.ended is not None:
             failure = view.failure
             which = f"task {failure.index}: " if failure and progress.tasks.size > 1 else ""
@@ -195,7 +200,10 @@ class Desk:
         elif tally[cells.QUEUED] and 0 < spec.limit <= len(job.grants):
             summary = f"it runs as many tasks at once as its limit of {spec.limit} allows"
         elif tally[cells.QUEUED]:
-            return self._scheduler.why(self._dispatcher.demand(job), self._turn.now)
+            demand = self._dispatcher.demand(job)
+            if not may_touch(caller, progress):
+                demand = replace(demand, declined=tuple((node, WITHHELD) for node, _ in demand.declined))
+            return self._scheduler.why(demand, self._turn.now)
         elif tally[cells.BACKOFF] and progress.backoff:
             seconds = max(progress.backoff[0][0] - self._turn.wall, 0)
             summary = (

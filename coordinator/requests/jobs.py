@@ -17,7 +17,8 @@ from ..roster import Roster
 from ..tracking import Tracker
 from ..turn import Turn
 from ..vault import Vault
-from .catalog import Catalog, may_touch
+from .catalog import Catalog
+from .privacy import may_touch
 
 _REASONS_SHOWN = 8
 
@@ -102,9 +103,14 @@ class JobRequests:
         awaited = [others[other] for other in dict.fromkeys((*spec.after_ok, *spec.after_any))]
         self._turn.do(
             commands.Add(
-                *(id, f"{id}-{self._turn.term:x}", user, replace(spec, environment=b""), digest),
+                id,
+                f"{id}-{self._turn.term:x}",
+                user,
+                replace(spec, environment=b""),
+                digest,
                 None if digest in self._table.environments else sealed,
-                *(targets, tuple(other.id for other in awaited if not other.concluded)),
+                targets,
+                tuple(other.id for other in awaited if not other.concluded),
             )
         )
         for other in awaited:

@@ -11,7 +11,8 @@ from ..jobs import cells, describe
 from ..jobs.records import Job, Progress
 from ..jobs.table import Table
 from ..turn import Turn
-from .catalog import Catalog, may_touch
+from .catalog import Catalog
+from .privacy import may_touch
 
 _SINGLE = ((0, 1, 1),)
 _DISMISSED_KEPT = 20_000
@@ -98,7 +99,18 @@ def _row(job: Job, tag: str) -> JobRow:
         if key == tag:
             value = text
     return JobRow(
-        *(progress.id, progress.name, progress.user, progress.priority, progress.submitted),
-        *(spec.needs.millicpus, value, array, bool(progress.waiting_for), progress.held),
-        *(progress.ended is not None, running, queued, held),
+        progress.id,
+        progress.name,
+        progress.user,
+        progress.priority,
+        progress.submitted,
+        spec.needs.millicpus,
+        value,
+        array,
+        bool(progress.waiting_for),
+        progress.held,
+        progress.ended is not None,
+        running,
+        queued,
+        held,
     )

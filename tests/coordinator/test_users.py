@@ -42,13 +42,27 @@ def test_one_user_cannot_touch_or_read_anothers_job():
         assert (seen[0].state, seen[0].argv, seen[0].cwd, seen[1][0].item) == ("succeeded", None, None, None)
         assert other(lambda c: c.submit(["true"], cwd="/", token="t").id) != job
         for action in (
-            *(lambda c: c.job(job).output(), lambda c: c.cancel(job), lambda c: c.hold(job)),
-            *(lambda c: c.retry(job), lambda c: c.drain(away.name), lambda c: c.forget(away.name)),
-            *(lambda c: c.allow_jar("0" * 64), lambda c: c.set_rules("#!/bin/sh"), lambda c: c.rules()),
+            lambda c: c.job(job).output(),
+            lambda c: c.cancel(job),
+            lambda c: c.hold(job),
+            lambda c: c.retry(job),
+            lambda c: c.drain(away.name),
+            lambda c: c.forget(away.name),
+            lambda c: c.allow_jar("0" * 64),
+            lambda c: c.set_rules("#!/bin/sh"),
+            lambda c: c.rules(),
             lambda c: c.backup(f"/tmp/{root.name}.backup"),
         ):
             with pytest.raises(DeniedError):
                 other(action)
+
+        missing = owner(lambda c: c.submit(["{}"], each=["/secret"], cwd="/").wait().id)
+
+        def reasons(c):
+            seen = c.show(missing).failure, c.wait(missing).failure, *c.tasks(missing), *c.results(missing)
+            return ["/secret" in text for text in (c.why(missing).summary, *(task.reason for task in seen))]
+
+        assert (owner(reasons), other(reasons)) == ([True] * 5, [False] * 5)
 
         (root / "roots").write_text("untouched")
         (root / "link").symlink_to(root / "roots")
