@@ -255,9 +255,11 @@ class Cluster:
         return self
 
     def __exit__(self, failure, *_):
-        if failure:
-            self.print_logs()
-        self.close()
+        try:
+            if failure:
+                self.print_logs()
+        finally:
+            self.close()
 
     def new_host(self):
         """An address that no node has had. Assign it to `node.host` to move a stopped loopback node."""
