@@ -14,7 +14,7 @@ from typing import Any
 
 from ..protocol import link, sockets
 from ..protocol.channel import Channel
-from ..protocol.cluster import Pulse, View
+from ..protocol.cluster import RETIRE_AFTER_S, Pulse, View
 from ..protocol.errors import CoveyError
 from ..protocol.grants import ToKeeper
 from ..protocol.launch import Launch, Leadership, Peer
@@ -63,6 +63,7 @@ class Daemon:
         self._ending = asyncio.Event()
         self._admitted = asyncio.Event()
         self._leaving = False
+        self._retirement: asyncio.TimerHandle | None = None
         self._own_host = "127.0.0.1"
         self._verdicts = Verdicts()
         self._threads = CountedThreads("blocking_calls")
@@ -342,13 +343,24 @@ class Daemon:
         if not old or old.term != view.term or not self.uplink.connected:
             leader = self.gossip.member(view.leader)
             log.info("%s coordinates, in term %d", leader.name if leader else view.leader, view.term)
-        own = self.coordinator.leadership
-        if self.info.id not in view.coordinators and not (own and own.term > view.term):
-            self.coordinator.retire()
+        if self.info.id in view.coordinators:
+            self._keep_ledger()
+        elif not self._retirement:
+            self._retirement = asyncio.get_running_loop().call_later(RETIRE_AFTER_S, self._retire, view.term)
         self.coordinator.review()
         if view.shutdown and not self._leaving:
             log.warning("a watchdog client has gone, so the cluster shuts down")
             self._stop()
+
+    def _keep_ledger(self) -> None:
+        if self._retirement:
+            self._retirement.cancel()
+        self._retirement = None
+
+    def _retire(self, term: int) -> None:
+        self._retirement = None
+        if not ((own := self.coordinator.leadership) and own.term > term):
+            self.coordinator.retire()
 
     def _known(self, nodes: Sequence[str]) -> list[Member]:
         return [member for node in nodes if (member := self.gossip.member(node))]
@@ -358,6 +370,7 @@ class Daemon:
             self.keeper.resync()
 
     def session_closed(self, leader: str) -> None:
+        self._keep_ledger()
         self.host.set_clock_offset(None)
         if not self._ending.is_set() and leader != self.info.id:
             self.gossip.doubt(leader)

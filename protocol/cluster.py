@@ -15,6 +15,9 @@ from .node import NodeInfo, Utilization
 
 PULSE_S = 2.0
 SESSION_TIMEOUT_S = 7.0
+# A view that omits a node may be older than its promotion to voter. So the node removes its ledger only
+# once the session has lasted this long without a view that names it.
+RETIRE_AFTER_S = 10.0
 
 
 class Greeting(Struct):

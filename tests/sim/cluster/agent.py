@@ -32,7 +32,7 @@ class Agent:
         self._finder = Finder(Random(self.world.random.random()))
         self._boot = f"{self.world.random.getrandbits(64):016x}"
         self._standing = self._leadership = self._unhealthy = None
-        self._uplink = self._target = None
+        self._uplink = self._target = self._retirement = None
         self._term, self._leader = 0, ""
         self._refused = False
         self._pauses = self._silent_pulses = 0
@@ -132,7 +132,7 @@ class Agent:
         if not self._uplink:
             return
         self._uplink.close()
-        self._uplink = None
+        self._uplink = self._retirement = None
         if self.in_session:
             self.in_session = False
             self.relay.close(self.world.now)
@@ -172,10 +172,11 @@ class Agent:
         host.view, self._term, self._leader = view, view.term, view.leader
         self._gossip.set_view(view)
         host.gossip.wake()
-        own = host.coordinator and self._leadership
-        if host.id not in view.coordinators and not (own and own.term > view.term):
-            host.kill_coordinator()
-            host.folder.remove()
+        if host.id in view.coordinators:
+            self._retirement = None
+        elif not self._retirement:
+            self._retirement = view
+            self.process.after(cluster.RETIRE_AFTER_S, self._retire, view)
         if not self.in_session:
             self.in_session, self._refused = True, False
             self._finder.succeeded()
@@ -184,6 +185,13 @@ class Agent:
             self._send_pulse()
         self.review_coordinator()
         self.relay.open(self._uplink.send, view.ready, self.world.now)
+
+    def _retire(self, view):
+        if view is self._retirement:
+            self._retirement, own = None, self.host.coordinator and self._leadership
+            if not (own and own.term > view.term):
+                self.host.kill_coordinator()
+                self.host.folder.remove()
 
     # The keeper
 
