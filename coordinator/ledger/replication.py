@@ -11,6 +11,7 @@ from .voters import REPLACE_AFTER_S, Health
 
 MESSAGE_BYTES = 256 << 10
 WINDOW_BYTES = 4 << 20
+_SPARED_BYTES = 64 << 10
 _FRESH_S = 1.0
 _COPY_RETRY_S = 0.5
 
@@ -44,6 +45,7 @@ class Replication:
         self._timing = timing
         self._outbox = outbox
         self._level = self.opening
+        self._flush_due = True
 
     def follow(self, learners: Collection[str], now: float) -> None:
         """Replicate to the voters and these nodes, and to no others."""
@@ -52,17 +54,32 @@ class Replication:
         self.followers = {n: self.followers.get(n) or Follower(last, last, now, now) for n in nodes}
 
     def send_entries(self, now: float) -> None:
+        """A commit needs a majority only, so the voters beyond it get small entries with each heartbeat.
+
+        That spares them a sync for every entry. One that then gets ahead takes a slower one's place.
+        """
         log = self._log
+        if all(follower.sent >= log.last for follower in self.followers.values()):
+            self._flush_due = False
+            return
+        spare = [] if self._flush_due else self._beyond_majority()
+        self._flush_due = False
         for node, follower in self.followers.items():
-            while (
-                not follower.probing
-                and log.base.index <= follower.sent < log.last
-                and log.size(follower.window, follower.sent) < WINDOW_BYTES
-            ):
+            if follower.probing or follower.sent < log.base.index:
+                continue
+            if any(follower is each for each in spare) and log.size(follower.sent, log.last) < _SPARED_BYTES:
+                continue
+            while follower.sent < log.last and log.size(follower.window, follower.sent) < WINDOW_BYTES:
                 self._send(node, follower, log.read(follower.sent, MESSAGE_BYTES), now)
 
+    def _beyond_majority(self) -> list[Follower]:
+        voting = self._voting()
+        ready = [follower for follower in voting if follower and not follower.probing]
+        ready.sort(key=lambda follower: follower.durable, reverse=True)
+        return ready[(len(voting) + 1) // 2 :]
+
     def send_heartbeats(self, now: float) -> None:
-        self.heartbeat_at = now + HEARTBEAT_S
+        self.heartbeat_at, self._flush_due = now + HEARTBEAT_S, True
         self._level = max(self._level, self.commit)
         for node, follower in self.followers.items():
             self._send(node, follower, [], now)

@@ -10,6 +10,7 @@ from covey.coordinator.ledger.raft import Raft, SafetyError
 from covey.coordinator.ledger.records import Base
 from covey.coordinator.ledger.replica import Offer, Replica
 from covey.coordinator.ledger.replication import Replication
+from covey.coordinator.ledger.timing import HEARTBEAT_S
 from tests.sim.ledger_faults import Cluster, Violation, simulate
 
 LINKS = {"fast": {"delay": 0.0002, "sync": 0.0002}, "slow": {"delay": 0.005, "sync": 0.01}}
@@ -172,7 +173,15 @@ def test_a_commit_costs_one_message_each_way_and_one_sync_of_delay():
     cluster.world.run(1.5 * (0.005 + 0.01 + 0.005))
     assert cluster.commits == 1
     cluster.world.run(0.015)
-    assert cluster.network.sent - sent == 4
+    assert cluster.network.sent - sent == 2
+    leader = cluster.leader.replica.raft
+
+    def copies():
+        return sum(follower.durable == leader.log.last for follower in leader.leading.followers.values())
+
+    assert copies() == 1
+    cluster.world.run(HEARTBEAT_S + 0.03)
+    assert copies() == 2
 
 
 def test_after_a_failed_import_commits_resume_from_the_checkpoint():
