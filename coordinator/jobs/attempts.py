@@ -172,16 +172,12 @@ def _next_cell(job: Job, grant: Grant, cell: int, outcome: Outcome) -> int:
     )
     bound_to_node = ending is Ending.DECLINED and job.spec.each_node
     if unstarted and not bound_to_node and (not job.spec.gang or (grant.gated and not grant.evicted)):
-        return requeued(job, cell) - cells.ATTEMPT
+        return cells.waiting(cell) - cells.ATTEMPT
     if ending in (Ending.LEASE_EXPIRED, Ending.LOST) and cells.losses(cell) < job.spec.rerun_lost:
-        return requeued(job, cell) + cells.LOSS
+        return cells.waiting(cell) + cells.LOSS
     if cells.failures(cell) < job.spec.retries and not bound_to_node:
-        return with_state(cell, cells.HELD if job.progress.held else cells.BACKOFF) + cells.FAILURE
+        return cells.waiting(cell, cells.BACKOFF) + cells.FAILURE
     return with_state(cell, _ENDED_AS.get(ending, cells.FAILED))
-
-
-def requeued(job: Job, cell: int) -> int:
-    return with_state(cell, cells.HELD if job.progress.held else cells.QUEUED)
 
 
 def _never_started(
@@ -190,7 +186,7 @@ def _never_started(
     progress = job.progress
     if why.ending is Ending.DECLINED and grant.node not in dict(progress.declined):
         progress.declined += ((grant.node, why.reason or "declined"),)
-    state.move(job, start, stop, cell, requeued(job, cell) - cells.ATTEMPT)
+    state.move(job, start, stop, cell, cells.waiting(cell) - cells.ATTEMPT)
     if job.spec.gang:
         disband(state, job)
 
@@ -249,7 +245,8 @@ def regroup(state: State, job: Job) -> None:
     if progress.tally[cells.CANCELLED] or progress.tally[cells.DROPPED]:
         return
     runs = list(progress.tasks.runs(0, progress.tasks.size))
-    cell = (cells.HELD if progress.held else cells.BACKOFF) + latest_attempt(job) * cells.ATTEMPT
+    cell = cells.waiting(cells.HOLD * progress.held, cells.BACKOFF)  # a gang is held as a whole
+    cell += latest_attempt(job) * cells.ATTEMPT
     cell += max(cells.failures(old) for _, _, old in runs) * cells.FAILURE
     cell += max(cells.losses(old) for _, _, old in runs) * cells.LOSS
     for start, stop, old in runs:
@@ -263,7 +260,7 @@ def disband(state: State, job: Job) -> None:
         for run in grant.runs:
             for start, stop, cell in owned(job, run):
                 cancelled = cell & cells.STATE == cells.CANCELLING
-                new = with_state(cell, cells.DROPPED) if cancelled else requeued(job, cell)
+                new = with_state(cell, cells.DROPPED) if cancelled else cells.waiting(cell)
                 state.move(job, start, stop, cell, new - cells.ATTEMPT)
         disown(state, job, grant)
 

@@ -1,7 +1,8 @@
 """A task's whole state in one integer, so that equal neighbours share a run.
 
 The low four bits are the state. Above them stand three counters: attempts made, failures that were
-retried, and losses that were rerun.
+retried, and losses that were rerun. `HOLD` marks a task that is held, or will be if it leaves its node
+without having finished.
 """
 
 from ...protocol.job import TaskState
@@ -38,11 +39,11 @@ NAMES: tuple[TaskState, ...] = (
 )
 
 STATE = 0xF
-ATTEMPT, FAILURE, LOSS = 1 << 4, 1 << 28, 1 << 44
+ATTEMPT, HOLD, FAILURE, LOSS = 1 << 4, 1 << 27, 1 << 28, 1 << 44
 
 
 def attempts(cell: int) -> int:
-    return cell % FAILURE // ATTEMPT
+    return cell % HOLD // ATTEMPT
 
 
 def failures(cell: int) -> int:
@@ -55,3 +56,8 @@ def losses(cell: int) -> int:
 
 def with_state(cell: int, state: int) -> int:
     return cell & ~STATE | state
+
+
+def waiting(cell: int, state: int = QUEUED) -> int:
+    """The cell of a task that is to run again."""
+    return with_state(cell, HELD if cell & HOLD else state)

@@ -63,7 +63,7 @@ class Progress(Struct, array_like=True, gc=False):
     tally: list[int]  # tasks by state
     targets: tuple[str, ...] = ()  # --each-node: the node of each position
     waiting_for: tuple[int, ...] = ()
-    held: bool = False
+    held: bool = False  # as a whole; each task also has a mark of its own
     started: float | None = None
     ended: float | None = None
     cursor: int = 0  # no position below this is queued

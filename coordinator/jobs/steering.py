@@ -10,11 +10,12 @@ from .records import Job
 from .state import State
 
 _RETRIED = (cells.FAILED, cells.CANCELLED, cells.LOST, cells.DROPPED, cells.UNPLACED)
+_STAYING = {state: state for state in cells.ON_NODE}  # only their mark changes
 CHANGES: dict[Action, dict[int, int]] = {
     "cancel": {**dict.fromkeys(cells.WAITING, cells.DROPPED), cells.GRANTED: cells.CANCELLING},
     "fail": dict.fromkeys(cells.WAITING, cells.UNPLACED),
-    "hold": {cells.QUEUED: cells.HELD, cells.BACKOFF: cells.HELD},
-    "release": {cells.HELD: cells.QUEUED},
+    "hold": {**_STAYING, cells.QUEUED: cells.HELD, cells.BACKOFF: cells.HELD},
+    "release": {**_STAYING, cells.HELD: cells.QUEUED},
     "retry": dict.fromkeys([state for state in _RETRIED if state != cells.LOST], cells.QUEUED),
     "retry_lost": dict.fromkeys([*_RETRIED, cells.SILENT], cells.QUEUED),
 }
@@ -39,7 +40,9 @@ def steer(state: State, job: Job, action: Action, start: int, stop: int, text: s
     for first, end, cell in list(progress.tasks.runs(start, stop)):
         if (new := changes.get(cell & cells.STATE)) is not None:
             # A retry starts the automatic ones afresh, but attempts count on, for tasks to fence with.
-            counters = (shared or cell % cells.FAILURE) if retry else cell
+            counters = (shared or cell % cells.HOLD) if retry else cell
+            if action in ("hold", "release"):
+                counters = cell & ~cells.HOLD | cells.HOLD * (action == "hold")
             state.move(job, first, end, cell, with_state(counters, new))
     if action in ("cancel", "retry_lost"):
         for grant in list(job.grants.values()):

@@ -85,7 +85,7 @@ class Table(State):
             parts,
             command.digest,
             self.time,
-            Ranges(size, [0], [state]),
+            Ranges(size, [0], [state | cells.HOLD * spec.held]),
             tally,
             command.targets,
             command.waiting_for,

@@ -5,11 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covey.coordinator.health import FailureWatch
-from covey.coordinator.jobs import checkpoint, commands, indexes, store
+from covey.coordinator.jobs import checkpoint, commands, describe, indexes, store
 from covey.coordinator.jobs.history import History
 from covey.coordinator.jobs.ranges import Ranges
+from covey.coordinator.jobs.records import Node
 from covey.protocol.errors import ProtocolError
-from covey.protocol.job import JobSpec, Program
+from covey.protocol.job import Allocation, JobSpec, Program
+from covey.protocol.node import NodeInfo, Offer
+from covey.protocol.topology import Topology
 
 
 @given(st.lists(st.tuples(st.integers(0, 19), st.integers(1, 20), st.integers(0, 2))))
@@ -42,6 +45,21 @@ def add(table, name="job", ended=True):
     table.apply(commands.Add(id, f"key{id}", "alice", spec, b"%d" % id, b"sealed", (), ()))
     if ended:
         table.apply(commands.Steer(id, "cancel", 0, 2, "cancelled by alice"))
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_hold_reaches_a_task_that_waits_its_turn_in_a_grant(released):
+    table, _ = store.Store(store.connect(":memory:"), "cluster").load()
+    add(table, ended=False)
+    offer = Offer(Topology((((0,),),), ()), (0,), 1, "x86_64")
+    table.apply(commands.SetNode(Node(NodeInfo("id", "node1", "worker", "digest", offer))))
+    table.apply(commands.Assign(1, "id", Allocation((0,)), [(1, 0, 2)]))
+    table.apply(commands.Steer(1, "hold", 1, 2))
+    if released:
+        table.apply(commands.Steer(1, "release", 1, 2))
+    table.apply(commands.Record(1, [], None, closed=True))
+    views = describe.task_views(table.jobs[1].progress, {}, 0, 2, [], [])
+    assert [view.state for view in views] == ["queued", "queued" if released else "held"]
 
 
 def save(stored, table):
