@@ -18,8 +18,8 @@ from .roster import Roster
 from .turn import Turn
 from .vault import Vault
 
-GRANT_S = 0.1  # the work that one grant of short tasks should hold
-GRANT_TASKS = 500
+GRANT_S = 0.2  # the work that one grant of short tasks should hold
+GRANT_TASKS = 1000
 GRANT_BYTES = 1 << 20
 _GROWTH = 16  # tasks trusted to be short for each that has proved so
 _WIDTH = 16  # the most hosts that a blocked array reserves

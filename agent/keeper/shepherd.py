@@ -41,8 +41,8 @@ from .scratch import Scratch
 from .spawn import Spawner, StartError, become
 from .stdio import CHUNK_BYTES, Inlet, Stdio
 
-_BATCH_S = 0.15  # longer than a grant of short tasks, which then takes one trip through the ledger
-_BATCH_BYTES = 32 << 10
+_BATCH_S = 0.25  # longer than a grant of short tasks, which then takes one trip through the ledger
+_BATCH_BYTES = 64 << 10
 _LEASE_LOOK_S = 0.25  # poll's own clock stands still while the machine is suspended
 _LAST_READS = 300  # empties any pipe or terminal, yet ends if an outsider holds it and writes on
 _encode = msgspec.msgpack.Encoder().encode

@@ -28,7 +28,7 @@ from .actions import Action, Begin, Cut, Extend, Halt, Kill, Record, Store, Tell
 from .held import Held, Phase, recover
 from .orders import LEASE_REASON, time_limit_reason
 
-HAND_BACK_S = 0.25
+HAND_BACK_S = 0.4
 _RENEW_S_MAX = 2.0
 _RUNNER_PATIENCE_S = limits.KILL_GRACE_S + 3
 
