@@ -6,6 +6,7 @@ The node that made the chosen id up starts the ledger. It need not be the one th
 
 import math
 import random
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -19,7 +20,15 @@ _PATIENCE_TURNS_MAX = 16.0
 
 
 class Founding:
-    def __init__(self, settings: Settings, remembered: Remembered, table: Table, rng: random.Random) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        remembered: Remembered,
+        table: Table,
+        rng: random.Random,
+        joined: Callable[[], None],
+    ) -> None:
+        self._joined = joined
         self.remembered = remembered
         self.calls: list[tuple[Address, Request]] = []
         self._cluster = settings.cluster
@@ -117,6 +126,7 @@ class Founding:
         proposed = cluster_id if self.remembered.proposed == cluster_id else None
         self.remembered = Remembered(cluster_id, self.remembered.peers, proposed, NO_BALLOT)
         self._proposal = None
+        self._joined()
 
     def ledger_started(self) -> None:
         if self.remembered.cluster_id is not None:

@@ -60,7 +60,7 @@ class Knowledge:
         self.agreement = Agreement(self.table, self._outbox)
         self.identity = Identity(self.table)
         self.outsiders = Outsiders(self._outbox)
-        self.founding = Founding(settings, remembered, self.table, rng)
+        self.founding = Founding(settings, remembered, self.table, rng, self._joined)
         self.leader = Hint()
         self.digests: tuple[str, ...] = ()  # that the cluster accepts; empty while unknown
         self.refused: dict[str, int] = dict.fromkeys(admission.REFUSALS, 0)
@@ -229,7 +229,6 @@ class Knowledge:
         table = self.table
         if self.cluster_id is None and snapshot.cluster_id is not None:
             self.founding.adopt(snapshot.cluster_id)
-            self._joined()
         self.identity.review(snapshot.records)
         news = [
             record

@@ -117,10 +117,7 @@ class Node(Knowledge):
 
     def replied(self, address: Address, reply: Reply, now: float) -> None:
         if isinstance(reply, Vote):
-            before = self.cluster_id
             self.founding.count(reply)
-            if self.cluster_id != before:
-                self._joined()
         else:
             self._discovery.call_ended(address, now)
             self.identity.called(address, reply.sender.boot, now)

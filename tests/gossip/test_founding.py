@@ -3,6 +3,7 @@
 import pytest
 
 from covey.agent.gossip import founding, report
+from covey.agent.gossip.envelope import Unreadable
 from covey.agent.gossip.messages import Vote
 from tests.sim.gossip_world import World
 
@@ -139,3 +140,13 @@ def test_many_candidates_with_slow_calls_do_not_undo_each_others_ballots(monkeyp
     hosts = [world.add(expect=32).start() for _ in range(32)]
     world.run_until(lambda: all(host.disk.cluster_id for host in hosts), 60, step=0.1)
     assert len(ballots) <= 2
+
+
+def test_a_sole_founder_forgets_the_neighbours_that_it_heard_before():
+    world = World(1)
+    host = world.add(expect=1)
+    heard = Unreadable("cluster", founded=True, broadcast=True)
+    host.node.unreadable(heard, ("10.0.0.99", 7700), world.now)
+    assert "refused" in report.problems(host.node)[0]
+    world.run(5)
+    assert host.disk.cluster_id and report.problems(host.node) == []
