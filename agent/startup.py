@@ -11,6 +11,7 @@ import time
 
 import uvloop
 
+from ..protocol.heap import return_large_blocks
 from ..protocol.heartbeat import Heartbeat, flatten, name_hash
 from ..protocol.node import NodeInfo, Offer
 from . import keyfile
@@ -72,6 +73,7 @@ def run(config: Config, own_keeper: bool) -> None:
     folder = Folder(config.dir)
     _start_logging()
     _allow_many_files()
+    return_large_blocks()
     os.chdir("/")  # Holds no mount busy. Every path of the configuration is absolute.
     info = NodeInfo(
         folder.state.node, config.name, config.role, digest, offered, config.may_vote, config.skip_jar_check

@@ -14,6 +14,7 @@ import uvloop
 
 from ..protocol.channel import Channel
 from ..protocol.errors import CoveyError
+from ..protocol.heap import return_large_blocks
 from ..protocol.launch import Launch
 from .jobs.checkpoint import DamagedError
 from .server import Server
@@ -48,6 +49,7 @@ def main() -> None:
     os.umask(0o077)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the agent's to act on
     gc.set_threshold(50_000, 50, 1_000)  # a full collection over a deep queue would stall the ledger
+    return_large_blocks()
     sys.setswitchinterval(0.001)
     uvloop.run(serve())
 

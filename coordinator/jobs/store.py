@@ -162,6 +162,13 @@ class Store:
         if self._unpruned < HISTORY_BYTES // 20:
             return
         self._unpruned = 0
+        count, size = self.database.execute(
+            """SELECT (SELECT count(*) FROM jobs WHERE settled IS NOT NULL),
+                page_size * (page_count - freelist_count)
+            FROM pragma_page_size, pragma_page_count, pragma_freelist_count"""
+        ).fetchone()
+        if count <= HISTORY_JOBS and size <= HISTORY_BYTES:
+            return
         (doomed,) = self.database.execute(
             """SELECT json_group_array(id) FROM (
                 SELECT id, row_number() OVER newest AS rank, sum(bytes) OVER newest AS total FROM (

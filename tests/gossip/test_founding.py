@@ -144,7 +144,7 @@ def test_many_candidates_with_slow_calls_do_not_undo_each_others_ballots(monkeyp
 
 def test_a_sole_founder_forgets_the_neighbours_that_it_heard_before():
     world = World(1)
-    host = world.add(expect=1)
+    host = world.add(expect=1).start()
     heard = Unreadable("cluster", founded=True, broadcast=True)
     host.node.unreadable(heard, ("10.0.0.99", 7700), world.now)
     assert "refused" in report.problems(host.node)[0]
