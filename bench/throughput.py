@@ -4,9 +4,11 @@ import os
 import pwd
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+from covey.agent.keeper.pool import IDLE_S
 from covey.client import Cluster as Client
 from tests.cluster import COVEY, Cluster
 
@@ -72,6 +74,8 @@ def _covey(figures: Figures, tasks: int) -> None:
         figures.add("covey run true", _whole_process(cluster, *COVEY, "run", "true"))
         figures.add("python -c pass", _whole_process(cluster, sys.executable, "-c", "pass"))
         figures.add("covey submit true", _whole_process(cluster, *COVEY, "submit", "true"))
+        time.sleep(IDLE_S + 2)
+        figures.add("one task on an idle node", 1000 * seconds(lambda: client.submit(TRUE).wait()))
 
 
 def _on_etcd(tasks: int) -> float:
@@ -103,7 +107,7 @@ def run(settings: Settings) -> None:
         figures.show(name, "tasks/s", ARRAY)
     for name in "separate jobs, submit_many", "separate jobs, submit in a loop":
         figures.show(name, "jobs/s", "Ray")
-    for name in "HyperQueue, one task", "Ray, one task", "python -c pass":
+    for name in "HyperQueue, one task", "Ray, one task", "one task on an idle node", "python -c pass":
         figures.show(name, "ms")
     figures.show("one task, connected client", "ms", "Ray, one task")
     for name in "covey run true", "covey submit true":
