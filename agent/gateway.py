@@ -12,7 +12,7 @@ from typing import Protocol
 import msgspec
 
 from ..protocol import limits, options, sockets
-from ..protocol.channel import Channel
+from ..protocol.channel import Channel, serve_unix
 from ..protocol.errors import CoveyError, DeniedError, RefusedError, UsageError
 from ..protocol.framing import Frames, frame
 from ..protocol.local import (
@@ -126,7 +126,7 @@ class Gateway:
 
     async def listen(self, path: Path) -> asyncio.Server:
         listening = sockets.listen(path, 0o666 if self._uid == 0 else 0o600)
-        return await asyncio.start_unix_server(self._accept, sock=listening, backlog=4096, limit=_READ_BYTES)
+        return await serve_unix(self._accept, listening, backlog=4096, limit=_READ_BYTES)
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         channel, now = Channel(reader, writer), self._loop.time()

@@ -1,7 +1,10 @@
 """Typed messages over an asyncio stream."""
 
 import asyncio
-from typing import TypeVar
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -68,3 +71,15 @@ class Channel:
         """Close without waiting for a peer that may be frozen."""
         self._outgoing.clear()
         self.writer.transport.abort()
+
+
+async def serve_unix(
+    accept: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]],
+    listening: socket.socket,
+    **options: Any,
+) -> asyncio.Server:
+    """Serve a socket of `sockets.listen`."""
+    if sys.version_info >= (3, 13):
+        # The loop would look the socket up by its bound name, which for a long path is no longer valid.
+        options["cleanup_socket"] = False
+    return await asyncio.start_unix_server(accept, sock=listening, **options)

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from ...protocol import sockets
-from ...protocol.channel import Channel
+from ...protocol.channel import Channel, serve_unix
 from ...protocol.errors import ProtocolError
 from ...protocol.limits import GREETING_BYTES
 from ..notify import notify
@@ -93,7 +93,7 @@ class Keeper:
         signal.signal(signal.SIGCHLD, self._note_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGHUP])
         listener = socket.socket(fileno=os.dup(self._estate.listener))
-        server = await asyncio.start_unix_server(self._accept, sock=listener, backlog=socket.SOMAXCONN)
+        server = await serve_unix(self._accept, listener, backlog=socket.SOMAXCONN)
         self._reap()
         notify("READY=1")
         async with asyncio.TaskGroup() as group:
