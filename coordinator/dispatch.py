@@ -111,7 +111,8 @@ class Dispatcher:
         for job in [
             job for job in self._table.jobs.values() if job.progress.declined or job.progress.targets
         ]:
-            if node in job.progress.targets:
+            # An earlier one may have ended it, through --after-ok.
+            if node in job.progress.targets and job.progress.id in self._table.jobs:
                 at = job.progress.targets.index(node)
                 self._turn.do(commands.Steer(job.progress.id, "fail", at, at + 1, "its node was forgotten"))
             self.refresh(job)

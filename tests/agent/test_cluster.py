@@ -122,7 +122,9 @@ def test_a_cluster_comes_back_from_a_power_cut_in_other_folders_on_other_address
 
 @pytest.mark.slow
 def test_recover_rebuilds_a_cluster_from_its_last_voter(cluster):
-    survivor, *others = cluster.start(3)
+    nodes = cluster.start(3)
+    survivor = cluster.leader()  # Of the others, only one is sure to have the latest entry.
+    others = [node for node in nodes if node is not survivor]
     job = submit(survivor, "true", hold=True)
     submit(survivor, "false")
     for node in others:
@@ -132,7 +134,7 @@ def test_recover_rebuilds_a_cluster_from_its_last_voter(cluster):
     subprocess.run(recover, env=cluster.environment, check=True)
     survivor.start()
     assert survivor.ask(Show(job))["state"] == "held"
-    assert survivor.status()["voters"] == ["node1"]
+    assert survivor.status()["voters"] == [survivor.name]
     for node in others:
         node.start()
     wait_until(lambda: all(len(node.status()["voters"]) == 3 for node in others), "the old voters to rejoin")

@@ -24,7 +24,9 @@ _RECOVERED_TERM = 1 << 20  # no election counts that far
 
 @pytest.mark.slow
 def test_the_last_voter_recovers_and_the_old_majority_returns(cluster, gate):
-    survivor, *others = cluster.start(3)
+    nodes = cluster.start(3)
+    survivor = cluster.leader()  # Of the others, only one is sure to have the latest entry.
+    others = [node for node in nodes if node is not survivor]
     with api(survivor) as client:
         finished = client.submit(["true"], array=range(10))
         finished.wait(60)

@@ -10,7 +10,7 @@ import pytest
 from .cluster.run import simulate
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 5476])  # the last forgets the node of two chained jobs
 def test_the_promises_hold(seed):
     simulate(seed)
 
