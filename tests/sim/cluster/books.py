@@ -93,7 +93,8 @@ class Books:
 
     def compare(self, replica):
         """Gives whether it stands at the last entry, and so could be compared."""
-        if comparable := bool(replica.table and replica.index == self.index and not replica._proposals):
+        ahead = replica._proposals or (replica.leader and replica.leader.turn._commands)
+        if comparable := bool(replica.table and replica.index == self.index and not ahead):
             require(_contents(replica.table) == _contents(self.table), "tables agree at equal indexes")
         return comparable
 
