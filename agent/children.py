@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..protocol.channel import Channel
+from ..protocol.channel import Channel, over_unix
 from ..protocol.errors import ProtocolError
 from ..protocol.launch import (
     EtcdSettings,
@@ -140,7 +140,7 @@ class Coordinator:
         try:
             ours, theirs = socket.socketpair()
             with theirs:
-                channel = Channel(*await asyncio.open_unix_connection(sock=ours))
+                channel = await over_unix(ours)
                 try:
                     process = self._spawn(theirs)
                 except OSError:

@@ -33,9 +33,9 @@ from .uplink import Uplink
 
 log = logging.getLogger(__name__)
 
-Splice = Callable[[Channel, bytes], Awaitable[None]]  # takes over a client, and the bytes already read
+Splice = Callable[[Channel], Awaitable[None]]  # takes over a client
 
-_READ_BYTES = 256 << 10
+_BACKLOG_BYTES = 256 << 10
 _INLINE_BYTES = 1 << 20  # A larger request is read off the loop.
 _HEADER_BYTES = len(frame(b""))
 _NAME_LIFE_S = 60.0
@@ -109,7 +109,7 @@ class _Client:
 
     def send(self, reply: Reply) -> None:
         self.channel.send(reply)
-        if self.channel.backlog > _READ_BYTES:
+        if self.channel.backlog > _BACKLOG_BYTES:
             self.user.slow.add(self)
             self.user.shed()
 
@@ -126,11 +126,11 @@ class Gateway:
 
     async def listen(self, path: Path) -> asyncio.Server:
         listening = sockets.listen(path, 0o666 if self._uid == 0 else 0o600)
-        return await serve_unix(self._accept, listening, backlog=4096, limit=_READ_BYTES)
+        return await serve_unix(self._accept, listening, backlog=4096)
 
-    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel, now = Channel(reader, writer), self._loop.time()
-        uid = sockets.peer(writer.get_extra_info("socket"))[1]
+    async def _accept(self, channel: Channel) -> None:
+        now = self._loop.time()
+        uid = sockets.peer(channel.transport.get_extra_info("socket"))[1]
         user = self._users.get(uid) or self._add_user(uid, now)
         user.quota.connections += 1
         self.connections += 1
@@ -142,15 +142,15 @@ class Gateway:
                 await self._refuse(channel, user, error)
             else:
                 await self._serve(_Client(channel, user, caller))
-        except (OSError, CoveyError, asyncio.CancelledError):
-            pass  # Python 3.11 logs a connection's task that ends as cancelled.
+        except (OSError, CoveyError):
+            pass
         except Exception:
             log.exception("serving a local client failed")
         finally:
             user.quota.connections -= 1
             self.connections -= 1
             channel.close()
-            if channel.writer.transport.get_write_buffer_size():  # It may never read the rest.
+            if channel.transport.get_write_buffer_size():  # It may never read the rest.
                 self._loop.call_later(_PARTING_S, channel.abort)
 
     def _add_user(self, uid: int, now: float) -> _User:
@@ -184,7 +184,7 @@ class Gateway:
     async def _serve(self, client: _Client) -> None:
         channel, frames = client.channel, Frames()
         try:
-            while data := await channel.reader.read(_READ_BYTES):
+            while data := await channel.read():
                 frames.feed(data)
                 client.hold(0, len(data))
                 try:
@@ -193,13 +193,14 @@ class Gateway:
                         client.hold(0, -len(body) - _HEADER_BYTES)
                         if splice := await self._handle(client, body):
                             self._release(client)
-                            await splice(channel, frames.drain())
-                            await channel.writer.wait_closed()
+                            channel.put_back(frames.drain())
+                            await splice(channel)
+                            await channel.closed.wait()
                             return
                 except CoveyError as error:  # The stream cannot be followed past this point.
                     client.send(failure(0, error))
                     return
-                if channel.backlog > _READ_BYTES:
+                if channel.backlog > _BACKLOG_BYTES:
                     await channel.drain()
         finally:
             self._release(client)

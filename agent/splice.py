@@ -5,26 +5,21 @@ import contextlib
 
 from ..protocol.channel import Channel
 
-_COPY_BYTES = 1 << 20
 
-
-async def splice(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, onward: Channel) -> None:
+async def splice(client: Channel, onward: Channel) -> None:
     """Until either side closes. Then the client still gets what was read for it, and both are closed."""
-    copies = [
-        asyncio.create_task(_copy(reader, onward.writer)),
-        asyncio.create_task(_copy(onward.reader, writer)),
-    ]
+    copies = [asyncio.create_task(_copy(client, onward)), asyncio.create_task(_copy(onward, client))]
     try:
         await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for copy in copies:
             copy.cancel()
         onward.abort()
-        writer.close()
+        client.close()
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(source: Channel, target: Channel) -> None:
     with contextlib.suppress(OSError):
-        while (data := await reader.read(_COPY_BYTES)) and not writer.is_closing():
-            writer.write(data)
-            await writer.drain()
+        while data := await source.read():
+            target.write(data)
+            await target.drain()

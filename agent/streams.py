@@ -48,33 +48,31 @@ class Streams:
         _keep_alive(channel)
         async with asyncio.timeout(_CALLER_PATIENCE_S):
             caller = await channel.receive(_callers, limits.GREETING_BYTES)
-        await self._to_keeper(caller, channel, channel.unread())
+        await self._to_keeper(caller, channel)
 
     def cut(self, node: str) -> None:
         """That node is dead, and a silent connection would never say so. Clients resume where they were."""
         for remote in [remote for remote, other in self._remote.items() if other == node]:
             remote.abort()
 
-    async def _to_keeper(self, caller: Caller, client: Channel, unread: bytes) -> None:
+    async def _to_keeper(self, caller: Caller, client: Channel) -> None:
         if self._keeper:
-            await self._keeper.serve_stream(caller, client.reader, client.writer, unread)
+            await self._keeper.serve_stream(caller, client)
         else:
             client.send(Broken("not_found", "that node is now a client, and serves no output"))
             client.close()
 
-    async def _to_agent(self, node: str, remote: Channel, client: Channel, unread: bytes) -> None:
+    async def _to_agent(self, node: str, remote: Channel, client: Channel) -> None:
         self._remote[remote] = node
         try:
-            if not remote.writer.is_closing():
-                remote.writer.write(unread)
-            await splice(client.reader, client.writer, remote)
+            await splice(client, remote)
         finally:
             del self._remote[remote]
 
 
 def _keep_alive(channel: Channel) -> None:
     """Notice a client's host that has vanished, within 40 s. Its job's tasks wait for it until then."""
-    connection: socket.socket = channel.writer.get_extra_info("socket")
+    connection: socket.socket = channel.transport.get_extra_info("socket")
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in ((socket.TCP_KEEPIDLE, 20), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 4)):
         connection.setsockopt(socket.IPPROTO_TCP, option, value)

@@ -40,6 +40,7 @@ _FENCE = -1.0  # No keeper's clock shows this, so the answer is the agent's own.
 _REFUSED_PAUSE_S = 2.0
 _SILENT_PULSES = int(SESSION_TIMEOUT_S / PULSE_S)
 _ECHO_S_MAX = 0.5  # A slower echo says little about the leader's clock.
+_Turning = View | Redirect | Refusal
 _decoder: msgspec.msgpack.Decoder[FromLeader] = msgspec.msgpack.Decoder(FromLeader)
 
 
@@ -189,39 +190,39 @@ class Uplink:
         channel.send(Hello(self._node, self._boot, known, self._owner.pulse().unhealthy))
         async with asyncio.timeout(SESSION_TIMEOUT_S):
             message = await channel.receive(_decoder)
+        self._heard = True
         watcher = asyncio.create_task(self._keep_alive(channel))
         try:
-            while await self._take(channel, message):
-                message = await channel.receive(_decoder)
+            if not isinstance(message, _Turning):
+                raise ProtocolError("the coordinator sent work before a view")
+            while isinstance(message, View) and await self._take_view(channel, message):
+                message = await channel.follow(_decoder, self._take)
+            self._take_parting(message)
         finally:
             watcher.cancel()
 
-    async def _take(self, channel: Channel, message: FromLeader) -> bool:
-        """Gives whether the session goes on."""
+    def _take(self, message: FromLeader) -> bool:
+        """Gives True for a message that is about the session itself."""
         self._heard = True
-        match message:
-            case Reply():
-                self.relay.reply(message)
-            case Echo():
-                self._take_echo(message)
-            case View():
-                return await self._take_view(channel, message)
-            case Redirect():
-                if self._finder.hear(message.term, message.leader):
-                    self._news.set()
-                return False
-            case Refusal():
-                if message.reason != self.refusal:
-                    log.warning("the coordinator refuses this node: %s", message.reason)
-                self.refusal = message.reason
-                return False
-            case Renewed() if message.sent == _FENCE:
-                self._fenced.set()
-            case _ if self._channel:
-                self._owner.to_keeper(message)
-            case _:
-                raise ProtocolError("the coordinator sent work before a view")
-        return True
+        if isinstance(message, Reply):
+            self.relay.reply(message)
+        elif isinstance(message, Echo):
+            self._take_echo(message)
+        elif isinstance(message, _Turning):
+            return True
+        elif isinstance(message, Renewed) and message.sent == _FENCE:
+            self._fenced.set()
+        else:
+            self._owner.to_keeper(message)
+        return False
+
+    def _take_parting(self, message: FromLeader) -> None:
+        if isinstance(message, Redirect) and self._finder.hear(message.term, message.leader):
+            self._news.set()
+        elif isinstance(message, Refusal):
+            if message.reason != self.refusal:
+                log.warning("the coordinator refuses this node: %s", message.reason)
+            self.refusal = message.reason
 
     async def _take_view(self, channel: Channel, view: View) -> bool:
         if (known := self._owner.view) and view.term < known.term:

@@ -1,6 +1,5 @@
 """`python -m covey.coordinator`, which an agent starts."""
 
-import asyncio
 import gc
 import logging
 import os
@@ -12,7 +11,7 @@ from pathlib import Path
 import msgspec
 import uvloop
 
-from ..protocol.channel import Channel
+from ..protocol.channel import over_unix
 from ..protocol.errors import CoveyError
 from ..protocol.heap import return_large_blocks
 from ..protocol.launch import Launch
@@ -24,7 +23,7 @@ log = logging.getLogger("covey.coordinator")
 
 
 async def serve() -> None:
-    agent = Channel(*await asyncio.open_unix_connection(sock=socket.socket(fileno=0)))
+    agent = await over_unix(socket.socket(fileno=0))
     launch = await agent.receive(msgspec.msgpack.Decoder(Launch))
     Path(launch.folder).mkdir(0o700, exist_ok=True)
     code = 1

@@ -194,7 +194,7 @@ class Server:
                     channel.flush()
                     channel.abort()
                 else:
-                    channel.send(message)
+                    channel.queue(message)
                     used[channel] = None
         for channel in used:
             channel.flush()
@@ -303,20 +303,28 @@ class Server:
             channel.send(cluster.Redirect(standing.term, standing.leader))
 
     async def _converse(
-        self, leader: Leader, session: Session, channel: Channel, message: cluster.ToLeader
+        self, leader: Leader, session: Session, channel: Channel, hello: cluster.ToLeader
     ) -> None:
         self._channels[session] = channel
         spent = 0.0
+
+        def take(message: cluster.ToLeader) -> bool:
+            """Gives whether the session has had its slice, or is over."""
+            nonlocal spent
+            if self._leader() is not leader:
+                return True
+            if isinstance(message, cluster.Ask) and self._takes_time(leader, message):
+                self._spawn(self._answer_slowly(leader, session, message))
+            else:
+                self._receive(leader, session, message)
+            spent += time.monotonic() - leader.turn.now
+            return spent > _SLICE_S
+
         try:
+            take(hello)
             while self._leader() is leader:
-                if isinstance(message, cluster.Ask) and self._takes_time(leader, message):
-                    self._spawn(self._answer_slowly(leader, session, message))
-                else:
-                    self._receive(leader, session, message)
-                if (spent := spent + time.monotonic() - leader.turn.now) > _SLICE_S:
-                    spent = 0.0
-                    await asyncio.sleep(0)
-                message = await channel.receive(_to_leader)
+                spent = 0.0
+                await channel.follow(_to_leader, take)
         finally:
             del self._channels[session]
             if self._leader() is leader:

@@ -1,10 +1,10 @@
-"""Typed messages over an asyncio stream."""
+"""Typed messages over a connection of the event loop."""
 
 import asyncio
 import socket
 import sys
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -13,73 +13,199 @@ from .errors import ProtocolError
 from .framing import Frames, frame
 
 T = TypeVar("T")
+Handler = Callable[["Channel"], Coroutine[Any, Any, None]]
 
-_READ_BYTES = 256 << 10
+_UNREAD_BYTES = 512 << 10  # with more than this and no reader, the other end has to wait
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Channel:
-    """One connection. What is sent in one turn of the event loop leaves in one write."""
+class Channel(asyncio.Protocol):
+    """One connection, for one reader at a time. What is sent in one turn of the loop leaves in one write."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.reader = reader
-        self.writer = writer
+    def __init__(self, handler: Handler | None = None) -> None:
+        """`handler` is run once it is connected."""
+        self._loop = asyncio.get_running_loop()
+        self._handler = handler
         self._frames = Frames()
         self._outgoing: list[bytes] = []
+        self._reader: Callable[[], None] | None = None
+        self._paused = False
+        self._ended = False  # nothing more will arrive
+        self._error: Exception | None = None
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self.closed = asyncio.Event()
+
+    # Sending.
 
     def send(self, message: object) -> None:
-        """Queue a message. A closed channel drops it; `receive` is what reports the closing."""
+        """Queue a message. A closed channel drops it; reading is what reports the closing."""
         if not self._outgoing:
-            asyncio.get_running_loop().call_soon(self.flush)
+            self._loop.call_soon(self.flush)
+        self.queue(message)
+
+    def queue(self, message: object) -> None:
+        """As `send`, for a caller that is about to `flush`."""
         self._outgoing.append(frame(_encode(message)))
 
+    def write(self, data: bytes) -> None:
+        """Send bytes as they are, at once."""
+        self._outgoing.append(data)
+        self.flush()
+
     def flush(self) -> None:
-        if self._outgoing and not self.writer.is_closing():
-            self.writer.write(b"".join(self._outgoing))
-        self._outgoing.clear()
+        if self._outgoing:
+            if not self.transport.is_closing():
+                self.transport.write(b"".join(self._outgoing))
+            self._outgoing.clear()
 
     async def drain(self) -> None:
-        """Wait until the other end has room for more."""
+        """Wait until the other end has room for more. Raises OSError once the connection is gone."""
         self.flush()
-        await self.writer.drain()
+        await self._writable.wait()
+        if self.transport.is_closing():
+            raise self._loss()
 
     @property
     def backlog(self) -> int:
         """Bytes that the other end has not taken yet."""
-        return 0 if self.writer.is_closing() else self.writer.transport.get_write_buffer_size()
+        return 0 if self.transport.is_closing() else self.transport.get_write_buffer_size()
+
+    # Reading. A connection that is gone raises OSError, and a bad message ProtocolError.
 
     async def receive(self, decoder: msgspec.msgpack.Decoder[T], limit: int = limits.MESSAGE_BYTES) -> T:
-        """The next message. Raises OSError once the connection is gone, ProtocolError for a bad message."""
         while (body := self._frames.pop(limit)) is None:
-            if not (data := await self.reader.read(_READ_BYTES)):
-                raise ConnectionResetError("the other end closed the connection")
-            self._frames.feed(data)
-        try:
-            return decoder.decode(body)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ProtocolError(f"unreadable message: {error}") from None
+            if self._ended:
+                raise self._loss()
+            await self._arrival()
+        return _decode(decoder, body)
 
-    def unread(self) -> bytes:
-        """Bytes that followed the last message, for a caller that takes over the raw stream."""
+    async def follow(
+        self,
+        decoder: msgspec.msgpack.Decoder[T],
+        take: Callable[[T], bool | None],
+        limit: int = limits.MESSAGE_BYTES,
+    ) -> T:
+        """Pass each message to `take` until that gives True, and give that message.
+
+        `take` is called as the bytes arrive, which spares a busy connection a task's wake-up for each.
+        """
+        last: asyncio.Future[T] = self._loop.create_future()
+
+        def deliver() -> None:
+            try:
+                while not last.done() and (body := self._frames.pop(limit)) is not None:
+                    if take(message := _decode(decoder, body)) and not last.done():
+                        last.set_result(message)
+                if self._ended and not last.done():
+                    last.set_exception(self._loss())
+            except Exception as error:
+                if last.done():
+                    raise
+                last.set_exception(error)
+
+        self._loop.call_soon(deliver)
+        return await self._read_with(deliver, last)
+
+    async def read(self) -> bytes:
+        """Bytes as they came, from the end of the last message on. None are left once it gives b""."""
+        while not len(self._frames) and not self._ended:
+            await self._arrival()
         return self._frames.drain()
+
+    def put_back(self, data: bytes) -> None:
+        """Return the end of what `read` gave."""
+        self._frames.feed(data + self._frames.drain())
+
+    async def _arrival(self) -> None:
+        arrived: asyncio.Future[None] = self._loop.create_future()
+
+        def wake() -> None:
+            self._reader = None
+            if not arrived.done():
+                arrived.set_result(None)
+
+        await self._read_with(wake, arrived)
+
+    async def _read_with(self, reader: Callable[[], None], until: asyncio.Future[T]) -> T:
+        self._reader = reader
+        if self._paused and not self.transport.is_closing():
+            self._paused = False
+            self.transport.resume_reading()
+        try:
+            return await until
+        finally:
+            self._reader = None
+
+    def _loss(self) -> OSError:
+        if isinstance(self._error, OSError):
+            return self._error
+        return ConnectionResetError("the other end closed the connection")
+
+    # Closing.
 
     def close(self) -> None:
         self.flush()
-        self.writer.close()
+        self.transport.close()
 
     def abort(self) -> None:
         """Close without waiting for a peer that may be frozen."""
         self._outgoing.clear()
-        self.writer.transport.abort()
+        self.transport.abort()
+
+    # The event loop's calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        if self._handler:
+            self._serving = self._loop.create_task(self._handler(self))
+
+    def data_received(self, data: bytes) -> None:
+        self._frames.feed(data)
+        if self._reader:
+            self._reader()
+        elif len(self._frames) > _UNREAD_BYTES and not self._paused and not self.transport.is_closing():
+            self._paused = True
+            self.transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        self._end()
+        # Answers may still go out, except over TLS, which cannot be half closed.
+        return self.transport.get_extra_info("sslcontext") is None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._error = exc
+        self._writable.set()
+        self.closed.set()
+        self._end()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def _end(self) -> None:
+        self._ended = True
+        if self._reader:
+            self._reader()
 
 
-async def serve_unix(
-    accept: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]],
-    listening: socket.socket,
-    **options: Any,
-) -> asyncio.Server:
+def _decode(decoder: msgspec.msgpack.Decoder[T], body: bytes) -> T:
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ProtocolError(f"unreadable message: {error}") from None
+
+
+async def over_unix(connected: socket.socket) -> Channel:
+    return (await asyncio.get_running_loop().create_unix_connection(Channel, sock=connected))[1]
+
+
+async def serve_unix(handler: Handler, listening: socket.socket, backlog: int) -> asyncio.Server:
     """Serve a socket of `sockets.listen`."""
-    if sys.version_info >= (3, 13):
-        # The loop would look the socket up by its bound name, which for a long path is no longer valid.
-        options["cleanup_socket"] = False
-    return await asyncio.start_unix_server(accept, sock=listening, **options)
+    # The loop would look the socket up by its bound name, which for a long path is no longer valid.
+    options: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
+    return await asyncio.get_running_loop().create_unix_server(
+        lambda: Channel(handler), sock=listening, backlog=backlog, **options
+    )

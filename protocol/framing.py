@@ -24,6 +24,9 @@ class Frames:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
+    def __len__(self) -> int:
+        return len(self._buffer)
+
     def feed(self, data: bytes) -> None:
         self._buffer += data
 

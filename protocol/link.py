@@ -6,11 +6,10 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .certificate import credentials
-from .channel import Channel
+from .channel import Channel, Handler
 from .errors import ProtocolError
 
 CONNECT_TIMEOUT_S = 5.0
@@ -23,9 +22,6 @@ CONNECTIONS = 30_000
 _HANDSHAKE_TURN_S = 1.0
 _CLOSE_TIMEOUT_S = 30.0
 _BACKLOG = 4096
-
-Handler = Callable[[Channel], Awaitable[None]]
-_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _log = logging.getLogger(__name__)
 
@@ -46,22 +42,25 @@ class Link:
         """`host` is an IP address. Raises OSError, such as TimeoutError or `WrongKeyError`."""
         try:
             async with asyncio.timeout(timeout):
-                reader, writer = await self._shake_hands(await _dial(host, port))
+                return await self._shake_hands(await _dial(host, port))
         except ssl.SSLCertVerificationError:
             raise WrongKeyError(f"{host} port {port} has another cluster key") from None
         except TimeoutError:
             raise TimeoutError(f"{host} port {port} did not answer within {timeout:g} s") from None
-        return Channel(reader, writer)
 
-    async def _shake_hands(self, connected: socket.socket) -> _Streams:
+    async def _shake_hands(self, connected: socket.socket) -> Channel:
         """uvloop logs errors about a handshake that is cancelled, so this ends one by hanging up."""
         handshake = asyncio.create_task(
-            asyncio.open_connection(
-                sock=connected, ssl=self._client, server_hostname="", ssl_shutdown_timeout=_CLOSE_TIMEOUT_S
+            asyncio.get_running_loop().create_connection(
+                Channel,
+                sock=connected,
+                ssl=self._client,
+                server_hostname="",
+                ssl_shutdown_timeout=_CLOSE_TIMEOUT_S,
             )
         )
         try:
-            return await asyncio.shield(handshake)
+            return (await asyncio.shield(handshake))[1]
         except asyncio.CancelledError:
             _hang_up(connected)
             handshake.add_done_callback(_discard)
@@ -89,9 +88,9 @@ def _hang_up(connected: socket.socket) -> None:
         connected.shutdown(socket.SHUT_RDWR)
 
 
-def _discard(handshake: asyncio.Task[_Streams]) -> None:
+def _discard(handshake: asyncio.Task[tuple[asyncio.Transport, Channel]]) -> None:
     if not handshake.cancelled() and handshake.exception() is None:
-        handshake.result()[1].transport.abort()
+        handshake.result()[1].abort()
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -201,11 +200,10 @@ class Listener:
             task.add_done_callback(self._connections.discard)
 
     async def _serve(self, accepted: socket.socket) -> None:
-        reader = asyncio.StreamReader()
-        protocol = asyncio.StreamReaderProtocol(reader)
+        channel = Channel()  # uvloop would give back its TLS layer in its place
         try:
-            transport, _ = await self._loop.connect_accepted_socket(
-                lambda: protocol,
+            await self._loop.connect_accepted_socket(
+                lambda: channel,
                 accepted,
                 ssl=self._context,
                 ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
@@ -215,7 +213,6 @@ class Listener:
             return
         finally:
             self._handshakes.pop(accepted, None)
-        channel = Channel(reader, asyncio.StreamWriter(transport, protocol, reader, self._loop))
         try:
             with contextlib.suppress(OSError, ProtocolError):
                 await self._handler(channel)

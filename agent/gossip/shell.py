@@ -361,7 +361,7 @@ class Gossip:
             opening = await channel.receive(_OPENING, limits.GREETING_BYTES)
             if opening.purpose == "gossip":
                 request = await channel.receive(_REQUEST, CALL_BYTES)
-                if peer := channel.writer.get_extra_info("peername"):
+                if peer := channel.transport.get_extra_info("peername"):
                     self._locate(network.plain(peer[0]))
                 reply = self._node.serve(request, time.monotonic())
                 self._wake()

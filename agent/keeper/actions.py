@@ -17,7 +17,7 @@ Record = Took | Report | Recorded
 
 
 class Store(Struct):
-    """Append to the journal. With `sync`, answer `Table.synced` once all so far is on disk, or cannot be."""
+    """Append to the journal, and answer `Table.stored` at once. With `sync`, put all so far on the disk."""
 
     records: list[Record]
     sync: bool

@@ -145,11 +145,10 @@ class Keeper:
                     stored = self._journal.store(action.records, action.sync)
                     if not stored:
                         self._send_condition()
-                    if action.sync:
-                        table.synced(stored, processes.now())
+                    table.stored(stored, processes.now())
                 elif isinstance(action, Tell):
                     if self._agent:
-                        self._agent.send(action.message)
+                        self._agent.queue(action.message)
                 elif isinstance(action, Begin):
                     crew.begin(action)
                 elif isinstance(action, Kill):
@@ -203,8 +202,7 @@ class Keeper:
 
     # Connections.
 
-    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel = Channel(reader, writer)
+    async def _accept(self, channel: Channel) -> None:
         try:
             opening = await channel.receive(_opening, GREETING_BYTES)
             if isinstance(opening, Attach):
@@ -213,7 +211,7 @@ class Keeper:
                 await self._serve_agent(opening, channel)
         except ProtocolError as error:
             log.error("dropped a connection: %s", error)
-        except (OSError, asyncio.CancelledError):
+        except OSError:
             pass
         finally:
             if self._agent is channel:
@@ -231,22 +229,22 @@ class Keeper:
         if self._estate.cgroups:
             self._estate.cgroups.limit_memory(settings.memory)
         self._send_condition()
-        while True:
-            message = await channel.receive(_from_agent)
-            if self._agent is not channel:
-                return  # A grant from an old session must not follow the new one's inventory.
-            if isinstance(message, Resync):
-                self._table.resync()
-            elif isinstance(message, Ping):
-                self._condition = None
-                self._send_condition()
-            elif isinstance(message, Shutdown):
-                self._stop()
-            else:
-                self._table.receive(message, processes.now())
-            if not self._step_due:  # after all that has arrived, so that one sync covers it
-                self._step_due = True
-                self._loop.call_soon(self._step)
+        # A grant from an old session must not follow the new one's inventory.
+        await channel.follow(_from_agent, lambda message: self._agent is not channel or self._obey(message))
+
+    def _obey(self, message: FromAgent) -> None:
+        if isinstance(message, Resync):
+            self._table.resync()
+        elif isinstance(message, Ping):
+            self._condition = None
+            self._send_condition()
+        elif isinstance(message, Shutdown):
+            self._stop()
+        else:
+            self._table.receive(message, processes.now())
+        if not self._step_due:  # after all that has arrived, so that one write covers it
+            self._step_due = True
+            self._loop.call_soon(self._step)
 
     def _upgrade(self, settings: Settings) -> None:
         """Become the agent's version of the keeper, in this very process. Returns only on failure."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import msgspec
 
 from ...protocol import limits, sockets
-from ...protocol.channel import Channel
+from ...protocol.channel import Channel, over_unix
 from ...protocol.errors import ProtocolError, UnavailableError
 from ...protocol.grants import FromKeeper, Inventory, ToKeeper
 from ...protocol.local import Caller
@@ -30,7 +30,6 @@ _START_PATIENCE_S = 10.0
 _PING_S = 1.0
 _ANSWER_PATIENCE_S = 5.0
 _LOG_BYTES = 1 << 20
-_COPY_BYTES = 1 << 20
 _decoder: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)
 
 
@@ -125,26 +124,20 @@ class KeeperHandle:
         except TimeoutError:
             log.error("the keeper did not stop within %.0f s", STOP_PATIENCE_S)
 
-    async def serve_stream(
-        self, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, unread: bytes = b""
-    ) -> None:
-        """Copy bytes between a client and the keeper until either closes. Closes `writer`."""
+    async def serve_stream(self, caller: Caller, client: Channel) -> None:
+        """Copy bytes between a client and the keeper until either closes. Closes `client`."""
         try:
             keeper = await self._connect()
         except OSError:
-            client = Channel(reader, writer)
             client.send(Broken("unavailable", f"the keeper of {self._settings.node} is not running"))
             client.close()
             return
         keeper.send(Attach(caller))
-        keeper.flush()
-        keeper.writer.write(unread)
-        await splice(reader, writer, keeper)
+        await splice(client, keeper)
 
     async def _connect(self) -> Channel:
         # Off the loop, since it blocks once a frozen keeper's backlog is full.
-        connection = await asyncio.to_thread(sockets.connect, f"{self._folder}/{SOCKET}")
-        return Channel(*await asyncio.open_unix_connection(sock=connection, limit=_COPY_BYTES))
+        return await over_unix(await asyncio.to_thread(sockets.connect, f"{self._folder}/{SOCKET}"))
 
     async def _reach(self) -> Channel | None:
         """A connection to the keeper, which is started if need be. None if there is none left to stop."""
@@ -198,20 +191,21 @@ class KeeperHandle:
 
     async def _converse(self, channel: Channel) -> None:
         self._ask(channel, self._settings)
-        while True:
-            message = await channel.receive(_decoder)
-            if isinstance(message, Condition):
-                self.pid, self.tasks, self.cgroup = message.pid, message.tasks, message.cgroup
-                self._runners = message.runners
-                self._end_watch()
-                if not self._channel:
-                    self._welcome(channel)
-                self._set_trouble(message.trouble)
-                continue
-            if isinstance(message, Inventory):
-                self._inventories_due -= 1
-            if self._in_session and not self._inventories_due:
-                self._on_message(message)
+        await channel.follow(_decoder, lambda message: self._hear(channel, message))
+
+    def _hear(self, channel: Channel, message: ToAgent) -> None:
+        if isinstance(message, Condition):
+            self.pid, self.tasks, self.cgroup = message.pid, message.tasks, message.cgroup
+            self._runners = message.runners
+            self._end_watch()
+            if not self._channel:
+                self._welcome(channel)
+            self._set_trouble(message.trouble)
+            return
+        if isinstance(message, Inventory):
+            self._inventories_due -= 1
+        if self._in_session and not self._inventories_due:
+            self._on_message(message)
 
     def _ask(self, channel: Channel, question: Settings | Ping) -> None:
         """A frozen keeper makes its node unhealthy, so that no more work piles up there."""

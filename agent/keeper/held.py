@@ -13,7 +13,7 @@ _LOST = Outcome(Ending.LOST, reason="its node's keeper died or its host was rest
 
 
 class Phase(Enum):
-    STORING = "storing"  # not yet on disk
+    STORING = "storing"  # not yet in the journal
     CHECKING = "checking"  # a gang's task: are its user and directory here?
     READY = "ready"  # a gang's task, waiting for `Start`
     WAITING = "waiting"  # for a lease
@@ -30,7 +30,6 @@ class Held(Struct):
     recorded: int = 0
     outcomes: list[Outcome] = []  # from offset `recorded` on
     told: int = 0  # how many outcomes were reported
-    told_count: int = 0  # `count`, as last reported
     stops: list[Stop] = []
     checked: bool = False
     released: bool = False  # its gang may start
@@ -125,5 +124,5 @@ def recover(records: Iterable[Record]) -> tuple[int, list[Held]]:
             held.forget(record.count)
     for held in grants.values():
         held.outcomes += [_LOST] * (held.count - held.done)
-        held.told = held.told_count = held.count = held.done
+        held.told = held.count = held.done
     return last, list(grants.values())

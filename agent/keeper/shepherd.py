@@ -113,6 +113,7 @@ class Shepherd:
                 raise StartError(f"cannot join the cgroup {self._request.cgroup}: {error.strerror}") from None
 
     def _run(self, work: Work, spawner: Spawner) -> None:
+        self._scratch.tidy()  # Somebody may have cleaned up since the last work.
         for run in work.runs:
             for position in range(len(run.indexes)):
                 # The last outcome is out before the orders are read, so the keeper can tell from the
@@ -181,7 +182,6 @@ class Shepherd:
         self._flush()
         self._stdio.close()
         os.chdir("/")  # An idle shepherd keeps no mount busy.
-        self._scratch.remove()
 
     def _wait(self) -> None:
         """Wait for one round of events and deal with them."""

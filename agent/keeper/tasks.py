@@ -1,8 +1,10 @@
 """The grant table: decides what starts, what is handed back and what is reported. It does no I/O.
 
 Call any of the event methods, then `actions(now)` until it gives none, and again at `deadline()`. Times are
-on the boot clock. Two orders keep the promise that a task runs at most once: a grant is on disk before any
-of it begins, and no message leaves ahead of the sync of an earlier hand-back.
+on the boot clock.
+
+No task waits for the journal to reach the disk. The ledger has synced the grant, never sends it again, and
+calls it lost if a new keeper has no record of it. So a task runs at most once whatever the journal loses.
 """
 
 from collections.abc import Iterable
@@ -29,6 +31,7 @@ from .held import Held, Phase, recover
 from .orders import LEASE_REASON, time_limit_reason
 
 HAND_BACK_S = 0.4
+SYNC_AFTER_S = 1.0  # for what the ledger has not taken by then
 _RENEW_S_MAX = 2.0
 _RUNNER_PATIENCE_S = limits.KILL_GRACE_S + 3
 
@@ -56,10 +59,9 @@ class Table:
         self._actions: list[Action] = []
         self._records: list[Record] = []
         self._messages: list[FromKeeper] = []
-        # What waits for the next sync, and for the one under way.
-        self._unsynced: list[Held | FromKeeper] = []
-        self._syncing: list[Held | FromKeeper] = []
-        self._messages_wait = 0
+        self._unstored: list[Held] = []
+        self._sync_at: float | None = None
+        self._sync_due = False
 
     @classmethod
     def recovered(cls, keeper: str, records: Iterable[Record]) -> Self:
@@ -107,7 +109,7 @@ class Table:
         """Open a session with a leader."""
         self._report_changes()
         reports = [held.report(held.recorded) for held in self._grants.values()]
-        self._tell(Inventory(self._keeper, self._last_grant, reports))
+        self._messages.append(Inventory(self._keeper, self._last_grant, reports))
         self._asked = None
 
     def evict(self, reason: str, now: float) -> None:
@@ -122,18 +124,14 @@ class Table:
 
     # Events from the journal and the runners.
 
-    def synced(self, ok: bool, now: float) -> None:
-        """A hand-back is reported even if not `ok`: at worst a later keeper calls those tasks lost."""
-        waiting, self._syncing = self._syncing, []
-        for each in waiting:
-            if not isinstance(each, Held):
-                self._messages.append(each)
-                self._messages_wait -= 1
-                continue
-            each.phase = Phase.WAITING
-            each.recalled |= not ok
-            each.hand_back_at = now + HAND_BACK_S if each.count > 1 else None
-            self._advance(each, now)
+    def stored(self, ok: bool, now: float) -> None:
+        """A node that could not keep a grant's outcomes hands it back."""
+        taken, self._unstored = self._unstored, []
+        for held in taken:
+            held.phase = Phase.WAITING
+            held.recalled |= not ok
+            held.hand_back_at = now + HAND_BACK_S if held.count > 1 else None
+            self._advance(held, now)
 
     def finished(self, grant: int, outcomes: list[Outcome], now: float) -> None:
         held = self._open[grant]
@@ -160,13 +158,16 @@ class Table:
 
     def deadline(self) -> float | None:
         """When `tick` is next due."""
-        times = [self._renew_at()]
+        times = [self._renew_at(), self._sync_at]
         for held in self._open.values():
             times += held.hand_back_at, held.overdue and held.overdue[0], self._kill_at(held)
         return min((time for time in times if time is not None), default=None)
 
     def tick(self, now: float) -> None:
         """Collect the runners' outcomes first, or a keeper that was frozen takes them for stuck."""
+        if self._sync_at is not None and self._sync_at <= now:
+            self._sync_at = None
+            self._sync_due = any(held.outcomes or held.count < held.size for held in self._grants.values())
         for held in list(self._open.values()):
             if (kill_at := self._kill_at(held)) is not None and kill_at <= now:
                 held.lease = None
@@ -186,14 +187,13 @@ class Table:
         self._report_changes()
         if self._leases and (self._renew_at() or now) <= now:
             self._asked = now
-            self._tell(Renew(now))
+            self._messages.append(Renew(now))
         actions, self._actions = self._actions, []
-        sync = bool(self._unsynced) and not self._syncing
-        if sync:
-            self._syncing, self._unsynced = self._unsynced, []
-        if sync or self._records:
-            actions.append(Store(self._records, sync))
-            self._records = []
+        if self._records or self._sync_due:
+            if self._sync_at is None and not self._sync_due:
+                self._sync_at = now + SYNC_AFTER_S
+            actions.append(Store(self._records, self._sync_due))
+            self._records, self._sync_due = [], False
         actions += map(Tell, self._messages)
         self._messages.clear()
         return actions
@@ -204,13 +204,13 @@ class Table:
         if grant.id <= self._last_grant:
             return
         size = sum(len(run.indexes) for run in grant.runs)
-        held = Held(grant.id, size, size, grant, told_count=size, recalled=self._evicting)
+        held = Held(grant.id, size, size, grant, recalled=self._evicting)
         self._last_grant = grant.id
         self._grants[grant.id] = self._open[grant.id] = held
         if lease := _shortest_lease(held):
             self._leases[grant.id] = lease
         self._records.append(Took(grant.id, size))
-        self._unsynced.append(held)
+        self._unstored.append(held)
 
     def _forget(self, message: Recorded) -> None:
         if held := self._grants.get(message.grant):
@@ -308,16 +308,9 @@ class Table:
         for held in self._changed.values():
             report = held.report(held.told)
             self._records.append(report)
-            self._tell(report, after_sync=held.count < held.told_count)
-            held.told, held.told_count = held.done, held.count
+            self._messages.append(report)
+            held.told = held.done
         self._changed.clear()
-
-    def _tell(self, message: FromKeeper, after_sync: bool = False) -> None:
-        if after_sync or self._messages_wait:
-            self._unsynced.append(message)
-            self._messages_wait += 1
-        else:
-            self._messages.append(message)
 
 
 def _shortest_lease(held: Held) -> float | None:

@@ -1,16 +1,16 @@
 """The one interface behind which both ledger engines stand. Nodes are named by their ids."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import Struct
 
 from ...protocol.channel import Channel
 from ...protocol.launch import Launch, Peer
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
+class Standing(Struct, frozen=True):
     """The ledger as this node sees it."""
 
     term: int = 0  # rises with each leader. Its bits from the 32nd up are the recovery epoch

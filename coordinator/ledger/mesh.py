@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Literal
 
@@ -94,7 +95,7 @@ class Mesh:
             else:
                 continue
             if channel and channel.backlog < _BACKLOG_BYTES:
-                channel.send(message)
+                channel.queue(message)
                 used.append(channel)
         for channel in used:
             channel.flush()
@@ -121,8 +122,7 @@ class Mesh:
         if line := self._lines.get(node):
             line.retry.set()
         try:
-            while True:
-                self._receive(node, await channel.receive(_decoder, 2 * MESSAGE_BYTES))
+            await channel.follow(_decoder, partial(self._receive, node), 2 * MESSAGE_BYTES)
         finally:
             if self._served.get(node) is channel:
                 del self._served[node]
@@ -130,15 +130,18 @@ class Mesh:
 
     async def _hold(self, node: str, line: _Line) -> None:
         pause = _REDIAL_S_MIN
+
+        def hear(message: Message) -> None:
+            nonlocal pause
+            line.asked_at, pause = None, _REDIAL_S_MIN
+            self._receive(node, message)
+
         while True:
             line.retry.clear()
             with suppress(OSError, ProtocolError):
                 line.channel, line.asked_at = await self.dial(node, "raft"), None
                 try:
-                    while True:
-                        message = await line.channel.receive(_decoder, MESSAGE_BYTES)
-                        line.asked_at, pause = None, _REDIAL_S_MIN
-                        self._receive(node, message)
+                    await line.channel.follow(_decoder, hear, MESSAGE_BYTES)
                 finally:
                     line.channel.abort()
                     line.channel = None

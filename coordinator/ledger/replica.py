@@ -10,7 +10,7 @@ from random import Random
 from .interface import Machine, Standing
 from .log import Joiner, split
 from .raft import Raft
-from .records import Base, Message, Record, epoch_of
+from .records import Append, Base, Message, Record, epoch_of
 from .replication import MESSAGE_BYTES, Replication
 from .voters import Policy
 
@@ -62,6 +62,7 @@ class Replica:
         self._policy = Policy(node)
         self._review_due = False
         self._wipe_due = False
+        self._apply_due = False
         self._epoch = epoch_of(self.raft.term)
         self._importing: tuple[int, Offer | None] | None = None  # the identity that began it, and what
         self._leader_seen_at = now
@@ -80,11 +81,12 @@ class Replica:
         timing.note_stall(late if late < timing.timeout(now) else min(late, busy), now)
         self.raft.stalled(late, now)
         self.raft.tick(now)
-        self._review_due = True
+        self._review_due = self._apply_due = True
         self.compact(self._compacted_to, now)
 
     def receive(self, node: str, message: Message, now: float) -> None:
         self.raft.receive(node, message, now)
+        self._apply_due |= isinstance(message, Append) and not message.entries
 
     def disconnected(self, node: str, now: float) -> None:
         self.raft.disconnected(node, now)
@@ -203,15 +205,20 @@ class Replica:
         return True
 
     def _apply(self) -> bool:
+        """A follower leaves a little for the next heartbeat, so that no acknowledgement waits behind it."""
         raft = self.raft
         upto = raft.commit if raft.leading else min(raft.commit, raft.log.durable)
         if self._importing or self._applied >= upto:
+            self._apply_due = False
+            return False
+        if not (raft.leading or self._apply_due or raft.log.size(self._applied, upto) >= _APPLY_BYTES):
             return False
         for entry in raft.log.read(self._applied, _APPLY_BYTES)[: upto - self._applied]:
             self._applied += 1
             if (data := self._joiner.feed(entry)) is not None:
                 self._machine.commit(self._applied, data)
-        return self._applied < upto
+        self._apply_due = self._applied < upto
+        return self._apply_due
 
     def _review_voters(self, now: float) -> None:
         raft, policy = self.raft, self._policy

@@ -8,7 +8,7 @@ import pytest
 from covey.agent import quota
 from covey.agent.gateway import Gateway
 from covey.protocol import sockets
-from covey.protocol.channel import Channel
+from covey.protocol.channel import over_unix
 from covey.protocol.local import JobOptions, Ping, Reply, Rules, Show, Submit
 from tests.agent.test_uplink import World, until
 
@@ -25,7 +25,7 @@ class Door:
         self.gateway = Gateway(self.uplink, owner=None)
 
     async def connect(self, *requests):
-        self.clients.append(Channel(*await asyncio.open_unix_connection(sock=sockets.connect(self.path))))
+        self.clients.append(await over_unix(sockets.connect(self.path)))
         for request in requests:
             self.clients[-1].send(request)
         return self.clients[-1]
@@ -75,7 +75,7 @@ async def test_a_ping_needs_no_leader(door):
 async def test_a_request_that_never_ends_is_cut_off(door, monkeypatch):
     monkeypatch.setattr(quota, "REQUEST_BYTES", 1000)
     client = await door.connect()
-    client.writer.write((10**6).to_bytes(4) + b"\1" + bytes(2000))
+    client.write((10**6).to_bytes(4) + b"\1" + bytes(2000))
     assert "requests in flight" in (await refusal(client))[1]
     await door.connect(Rules(bytes(900)))
     await until(lambda: door.asks)

@@ -1,9 +1,10 @@
 """Odd but well-typed requests, put to a real leader over a stored history."""
 
 import asyncio
+import contextlib
 import math
+import socket
 import time
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -15,6 +16,7 @@ from covey.coordinator.jobs import indexes
 from covey.coordinator.requests import waits
 from covey.coordinator.requests.catalog import Catalog
 from covey.protocol import cluster, limits, local
+from covey.protocol.channel import over_unix
 from covey.protocol.errors import UsageError
 from covey.protocol.launch import Peer
 from tests.coordinator.lone import ANN, BOB, NODE, ROOT, Lone, enqueue, job
@@ -173,20 +175,27 @@ def test_a_fault_ends_the_process_only_if_the_table_may_have_changed(monkeypatch
 
 def test_a_queue_of_slow_requests_lets_the_loop_run(monkeypatch):
     served, order, ask = shell(lone := Lone()), [], cluster.Ask(ANN, local.Usage())
-    served._receive = lambda *_: (order.append("request"), time.sleep(2 * server._SLICE_S))
 
-    async def receive(_):
-        if len(order) > 2:
-            raise ConnectionResetError
-        return ask
+    def receive(*_):
+        order.append("request")
+        asyncio.get_running_loop().call_soon(order.append, "other work")
+        time.sleep(2 * server._SLICE_S)
+
+    served._receive = receive
 
     async def converse():
-        asyncio.get_running_loop().call_soon(order.append, "other work")
-        await served._converse(lone.leader, lone.session, SimpleNamespace(receive=receive), ask)
+        ours, theirs = map(asyncio.create_task, map(over_unix, socket.socketpair()))
+        agent, channel = await ours, await theirs
+        for _ in range(3):
+            agent.send(ask)
+        agent.close()
+        await agent.closed.wait()
+        with contextlib.closing(channel):
+            await served._converse(lone.leader, lone.session, channel, ask)
 
     with pytest.raises(ConnectionResetError):
         asyncio.run(converse())
-    assert order == ["request", "other work", "request"]
+    assert order == ["request", "other work"] * 4
 
 
 def test_cancelled_jobs_leave_nothing_with_the_job_that_they_waited_for():

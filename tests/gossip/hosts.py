@@ -48,7 +48,7 @@ class Host:
         self.remembered = remembered
 
     async def echo(self, channel):
-        channel.writer.write(channel.unread() or await channel.reader.read(100))
+        channel.write(await channel.read())
 
     async def start(self):
         await self.gossip.start()

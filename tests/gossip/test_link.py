@@ -29,8 +29,8 @@ async def round_trip(port):
     channel = await Link(b"key").connect("127.0.0.1", port, timeout=60)
     channel.send("hello")
     assert await channel.receive(ANY) == "hello"
-    assert channel.writer.get_extra_info("ssl_object").version() == "TLSv1.3"
-    assert channel.writer.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+    assert channel.transport.get_extra_info("ssl_object").version() == "TLSv1.3"
+    assert channel.transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
     channel.abort()
 
 

@@ -86,13 +86,13 @@ async def test_a_stranger_is_diagnosed_from_either_side(hosts, options, reason, 
 async def test_a_stream_reaches_only_the_node_that_it_is_meant_for(hosts):
     first, second = await hosts.found(2)
     channel = await first.gossip.dial(second.id, "stream")
-    channel.writer.write(b"hello")
-    assert await channel.reader.read() == b"hello"
+    channel.write(b"hello")
+    assert await channel.read() == b"hello"
     channel.close()
     await second.kill()
     await hosts.add(2, "successor")
     channel = await first.gossip.dial(second.id, "stream")
-    assert await channel.reader.read() == b""
+    assert await channel.read() == b""
     channel.close()
     with pytest.raises(OSError, match="not a member"):
         await first.gossip.dial("unknown", "stream")

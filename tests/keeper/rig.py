@@ -11,7 +11,7 @@ import msgspec
 
 from covey.agent.keeper import processes
 from covey.agent.keeper.handle import KeeperHandle, Settings, stop_keeper
-from covey.protocol.channel import Channel
+from covey.protocol.channel import Channel, over_unix
 from covey.protocol.grants import Grant, Inventory, Renew, Renewed, Run
 from covey.protocol.job import Allocation, Program
 from covey.protocol.local import Caller
@@ -45,6 +45,10 @@ async def pid_in(path):
 
 
 class Stream(Channel):
+    @classmethod
+    async def over(cls, connected):
+        return (await asyncio.get_running_loop().create_unix_connection(cls, sock=connected))[1]
+
     async def next(self):
         return await asyncio.wait_for(self.receive(_from_stream), PATIENCE_S)
 
@@ -151,10 +155,8 @@ class Rig:
 
     async def stream(self, user=ME, root=False):
         ours, theirs = socket.socketpair()
-        serving = self.handle.serve_stream(
-            Caller(user, root, root), *await asyncio.open_unix_connection(sock=theirs)
-        )
-        stream = Stream(*await asyncio.open_unix_connection(sock=ours))
+        serving = self.handle.serve_stream(Caller(user, root, root), await over_unix(theirs))
+        stream = await Stream.over(ours)
         self.streams.append((stream, asyncio.create_task(serving)))
         return stream
 

@@ -9,7 +9,7 @@ import pytest
 from covey.agent.keeper.output import Logs
 from covey.agent.keeper.serve import Stream as Server
 from covey.agent.keeper.space import Bounds
-from covey.protocol.channel import Channel
+from covey.protocol.channel import over_unix
 from covey.protocol.grants import Run
 from covey.protocol.job import Program
 from covey.protocol.local import Caller
@@ -48,9 +48,9 @@ class Shelf:
 
     async def read(self, key, **request):
         ours, theirs = socket.socketpair()
-        served = Channel(*await asyncio.open_unix_connection(sock=theirs))
+        served = await over_unix(theirs)
         serving = asyncio.create_task(Server(self.logs, ME, served).serve())
-        stream = Stream(*await asyncio.open_unix_connection(sock=ours))
+        stream = await Stream.over(ours)
         printed, _, last = await stream.read(Read(key, **request))
         stream.close()
         await serving

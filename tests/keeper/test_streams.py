@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+from covey.protocol.channel import Channel
 from covey.protocol.grants import Stop
 from covey.protocol.job import Ending
 from covey.protocol.streams import STDERR, Broken, End, Input, Output, Read, Resize, Taken
@@ -123,8 +124,8 @@ async def test_a_held_task_can_be_cancelled(node):
 
 @pytest.mark.parametrize("junk", [b"\0\0\0\1\1\xc1", b"\xff\xff\xff\xff\1", b"GET / HTTP/1.1\r\n"])
 async def test_junk_breaks_only_its_own_stream(node, junk):
-    (stream := await node.stream()).writer.write(junk)
+    (stream := await node.stream()).write(junk)
     message = await stream.next()
     assert (type(message), message.kind) == (Broken, "protocol")
-    assert await asyncio.wait_for(stream.reader.read(), 60) == b""
+    assert await asyncio.wait_for(Channel.read(stream), 60) == b""
     assert (await node.run(node.job("echo fine")))[1] == b"fine\n"

@@ -5,8 +5,7 @@ from collections import Counter
 
 import pytest
 
-from covey.agent.keeper.actions import Took
-from covey.agent.keeper.tasks import HAND_BACK_S
+from covey.agent.keeper.tasks import HAND_BACK_S, SYNC_AFTER_S
 from covey.protocol.grants import (
     GangHost,
     Grant,
@@ -20,7 +19,7 @@ from covey.protocol.grants import (
     Start,
     Stop,
 )
-from covey.protocol.job import Allocation, Ending, Program
+from covey.protocol.job import Allocation, Ending, Outcome, Program
 
 from .world import Node
 
@@ -43,18 +42,14 @@ class Leader:
         self.closed, self.released, self.starts, self.stopped = set(), set(), set(), set()
         self.messages, self.renews = [], []
         self.renewed = None
-        self.disk_failed = False
+        self.keeper, self.repeatable = "keeper0", []
 
     def send(self, message):
         if isinstance(message, Grant) and message.id not in self.grants:
             self.grants[message.id], self.outcomes[message.id] = message, []
+            self.repeatable.append(message)
             self.kept[message.id] = sum(len(run.indexes) for run in message.runs)
         self.node.table.receive(message, self.node.now)
-        self.node.step()
-
-    def sync(self, ok=True):
-        self.disk_failed |= not ok
-        self.node.finish_sync(ok)
         self.node.step()
 
     def lease_of(self, id, offset):
@@ -64,7 +59,6 @@ class Leader:
         assert (id, offset) not in self.starts, "ran twice"
         assert (id, offset) not in self.stopped, "started after its stop"
         assert offset < self.kept[id], "started after it was handed back"
-        assert any(isinstance(each, Took) and each.grant == id for each in self.node.durable)
         assert not self.grants[id].gang or id in self.released
         self.starts.add((id, offset))
         self.check_leases()
@@ -87,8 +81,10 @@ class Leader:
     def record(self, report):
         id, known = report.grant, self.outcomes[report.grant]
         assert report.first <= len(known), "a gap in the outcomes"
-        end = report.first + len(report.outcomes)
-        assert end <= self.kept[id] or self.disk_failed, "an outcome for a task that was handed back"
+        beyond = report.outcomes[max(self.kept[id] - report.first, 0) :]
+        assert all(each.ending is Ending.LOST for each in beyond), (
+            "an outcome for a task that was handed back"
+        )
         if id in self.closed:
             return
         for offset, outcome in enumerate(report.outcomes, report.first):
@@ -104,14 +100,15 @@ class Leader:
         )
 
     def resync(self):
-        seen = len(self.messages)
         self.node.table.resync()
         self.node.step()
-        while not (inventories := [each for each in self.messages[seen:] if isinstance(each, Inventory)]):
-            self.sync()
-        for id in set(self.grants) - self.closed - {report.grant for report in inventories[0].reports}:
-            self.record(Report(id, 0, [], closed=True))  # It never arrived, so it is placed again.
-            self.grants[id] = None
+        inventory = next(each for each in reversed(self.messages) if isinstance(each, Inventory))
+        for id in set(self.grants) - self.closed - {report.grant for report in inventory.reports}:
+            assert inventory.keeper != self.keeper, "a living keeper forgot a grant"
+            done = len(self.outcomes[id])
+            self.record(Report(id, done, [Outcome(Ending.LOST)] * (self.kept[id] - done), closed=True))
+        if inventory.keeper != self.keeper:
+            self.keeper, self.repeatable = inventory.keeper, []
 
     def act(self):
         pick, node = self.random, self.node
@@ -125,8 +122,8 @@ class Leader:
                 for run in message.runs:
                     run.lease = pick.choice([None, None, LEASE_S])
                 self.send(message)
-            case "repeat" if self.grants and (message := pick.choice(list(self.grants.values()))):
-                self.send(message)
+            case "repeat" if self.repeatable:
+                self.send(pick.choice(self.repeatable))
             case "stop":
                 first, count = pick.randint(0, 5), pick.randint(1, 4)
                 self.stopped.update((id, offset) for offset in range(first, first + count))
@@ -141,8 +138,10 @@ class Leader:
                 self.send(Recorded(id, len(self.outcomes[id]), id in self.closed))
             case "renew":
                 self.renew()
-            case "sync":
-                self.sync(pick.random() < 0.99)
+            case "break_disk":
+                node.disk_works = False
+            case "repair_disk":
+                node.repair_disk()
             case "move" if runner:
                 node.move(runner, decline=pick.random() < 0.03)
             case "collect" if runner:
@@ -170,7 +169,6 @@ class Leader:
 
     def settle(self):
         for _ in range(200):
-            self.sync()
             self.renew()
             for id in set(self.grants) - self.closed:
                 self.released.add(id)
@@ -195,7 +193,8 @@ WEIGHTS = {
     "start": 3,
     "record": 4,
     "renew": 4,
-    "sync": 10,
+    "break_disk": 0.2,
+    "repair_disk": 10,
     "move": 40,
     "collect": 10,
     "wedge": 0.5,
@@ -220,6 +219,7 @@ def test_promises_hold_under_random_faults(seeds):
                 leader.send(Recorded(id, len(outcomes), True))
                 endings.update(outcome.ending for outcome in outcomes)
             assert len(leader.node.table.records()) == 1, "something was not forgotten"
+            leader.node.pass_time(SYNC_AFTER_S)
             assert leader.node.table.deadline() is None
         except AssertionError as error:
             error.add_note(f"seed {seed}")
@@ -236,28 +236,39 @@ def test_promises_hold_under_random_faults(seeds):
 def running(message):
     leader = Leader()
     leader.send(message)
-    leader.sync()
     leader.renew()
     leader.node.move(message.id)
     return leader
 
 
-def test_a_long_task_hands_back_the_rest_once_that_is_on_disk():
+def test_a_long_task_hands_back_the_rest():
     leader = running(grant(1, 5))
     leader.node.pass_time(HAND_BACK_S)
-    assert leader.messages == []
-    leader.sync()
     assert leader.messages == [Report(1, 0, [], keep=1)]
     leader.node.crash(0)
     leader.resync()
     assert [outcome.ending for outcome in leader.outcomes[1]] == [Ending.LOST]
 
 
+@pytest.mark.parametrize("recorded", [False, True])
+def test_only_an_outcome_that_the_ledger_has_not_taken_is_synced(recorded):
+    leader = running(grant(1, 1))
+    leader.node.pass_time(5)
+    leader.settle()
+    if recorded:
+        leader.send(Recorded(1, 1, True))
+    leader.node.pass_time(SYNC_AFTER_S)
+    assert bool(leader.node.durable) != recorded
+    leader.node.crash(0)
+    leader.resync()
+    kept = [each.succeeded for report in leader.messages[-1].reports for each in report.outcomes]
+    assert kept == ([] if recorded else [True])
+
+
 def test_a_grant_that_cannot_be_stored_is_handed_back():
     leader = Leader()
+    leader.node.disk_works = False
     leader.send(grant(1, 3))
-    leader.sync(ok=False)
-    leader.sync(ok=False)
     assert leader.messages == [Report(1, 0, [], closed=True)]
     assert not leader.node.runners
 
@@ -288,6 +299,5 @@ def test_only_leased_tasks_cause_renewals():
     leader.node.pass_time(60)
     assert not leader.renews
     leader.send(grant(2, 1, lease=LEASE_S))
-    leader.sync()
     assert leader.renews
     assert 2 not in leader.node.runners

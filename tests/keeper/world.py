@@ -1,5 +1,6 @@
 """The grant table with a fake disk and fake shepherds, which keep the contracts of `actions.py`."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 
@@ -25,13 +26,14 @@ class Runner:
 
 
 class Node:
-    """Nothing happens by itself: the caller chooses when a sync ends and when each runner moves."""
+    """Nothing happens by itself: the caller chooses when the disk fails and when each runner moves."""
 
     def __init__(self, on_message, on_start):
         self.now = 0.0
         self.table = Table.recovered("keeper0", [])
+        self._keepers = itertools.count(1)
         self.durable, self.cached = [], []
-        self.syncing = None  # how many cached records the sync under way covers
+        self.disk_works = True
         self.runners = {}
         self.on_message, self.on_start = on_message, on_start
 
@@ -43,12 +45,9 @@ class Node:
     def _carry_out(self, action):
         match action:
             case Store():
-                self.cached += msgspec.msgpack.decode(
-                    msgspec.msgpack.encode(action.records), type=Store.__annotations__["records"]
-                )
-                if action.sync:
-                    assert self.syncing is None
-                    self.syncing = len(self.cached)
+                if self.disk_works:
+                    self._store(action)
+                self.table.stored(self.disk_works, self.now)
             case Tell():
                 self.on_message(action.message)
             case Begin():
@@ -72,13 +71,16 @@ class Node:
             case Kill():
                 self.kill_runner(action.grant, action.ending)
 
-    def finish_sync(self, ok=True):
-        if self.syncing is not None:
-            if ok:
-                self.durable += self.cached[: self.syncing]
-                del self.cached[: self.syncing]
-            self.syncing = None
-            self.table.synced(ok, self.now)
+    def _store(self, action):
+        self.cached += msgspec.msgpack.decode(
+            msgspec.msgpack.encode(action.records), type=Store.__annotations__["records"]
+        )
+        if action.sync:
+            self.durable, self.cached = self.durable + self.cached, []
+
+    def repair_disk(self):
+        if not self.disk_works:
+            self.durable, self.cached, self.disk_works = self.table.records(), [], True
 
     def move(self, grant, decline=False):
         """The runner ends its task, or starts the next, or rests."""
@@ -141,11 +143,8 @@ class Node:
 
     def crash(self, surviving):
         """All processes die, and only so many of the unsynced records survive."""
-        self.table = Table.recovered(f"keeper{self.now}", self.durable + self.cached[:surviving])
-        self.durable, self.cached, self.syncing, self.runners = self.table.records(), [], None, {}
+        self.table = Table.recovered(f"keeper{next(self._keepers)}", self.durable + self.cached[:surviving])
+        self.durable, self.cached, self.runners = self.table.records(), [], {}
 
     def upgrade(self):
-        while self.syncing is not None:
-            self.finish_sync()
-            self.step()
         self.table = Table(msgspec.msgpack.decode(msgspec.msgpack.encode(self.table.state()), type=State))

@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import replace
 
-from covey.agent.keeper.held import Phase
 from covey.agent.keeper.tasks import Table as KeeperTable
 from covey.coordinator import absence
 from covey.coordinator.jobs import attempts, checkpoint, commands
@@ -78,17 +77,7 @@ def the_leader_does_not_wait_for_a_lease(patch):
     patch.setattr(absence, "CLOCK_DRIFT", 0.0)
 
 
-@bug("a grant is on disk before it starts", faults=("reboot",))
-def a_task_starts_before_the_journal_is_synced(patch):
-    @wrap(patch, KeeperTable, "_take")
-    def _(take, self, grant):
-        take(self, grant)
-        held = self._unsynced.pop()
-        held.phase = Phase.WAITING
-        self._advance(held, 0.0)
-
-
-@bug("no more often than its owner asked", "its own attempt number", faults=("damage_journal",))
+@bug("no more often than its owner asked", "its own attempt number", faults=("reboot",))
 def a_new_keeper_is_taken_for_the_old_one(patch):
     @wrap(patch, Tracker, "inventory")
     def _(inventory, self, session, message):

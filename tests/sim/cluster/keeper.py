@@ -5,7 +5,7 @@ from math import inf
 
 import msgspec
 
-from covey.agent.keeper.actions import Begin, Cut, Extend, Halt, Kill, Record, Store, Tell, Took
+from covey.agent.keeper.actions import Begin, Cut, Extend, Halt, Kill, Record, Store, Tell
 from covey.agent.keeper.control import Condition, Resync
 from covey.agent.keeper.tasks import Table
 from covey.protocol.grants import ToKeeper
@@ -26,15 +26,11 @@ class Journal:
         self.disk = host.folder.ledger.disk  # only for whether it is slow or full
         self.records = []
         self.durable = 0
-        self.last_grant = 0  # that was ever synced
 
     def append(self, records):
         self.records += map(msgspec.msgpack.encode, records)
 
     def sync(self, count):
-        for record in map(_record.decode, self.records[self.durable : count]):
-            if isinstance(record, Took):
-                self.last_grant = max(self.last_grant, record.grant)
         self.durable = max(self.durable, count)
 
     def rewrite(self, records):
@@ -53,7 +49,7 @@ class Keeper:
         identity = f"{host.world.random.getrandbits(64):016x}"
         self.table = Table.recovered(identity, map(_record.decode, self._journal.records))
         self._agent = self._trouble = None
-        self._step_due = self._syncing = False
+        self._step_due = False
         self._tick_at = inf
         self._rewrite_journal()
 
@@ -100,7 +96,6 @@ class Keeper:
                     self._agent.send(action.message)
             case Begin():
                 require(action.grant.id not in runners, "a grant has one runner")
-                require(action.grant.id <= self._journal.last_grant, "a grant is on disk before it starts")
                 runners[action.grant.id] = Runner(self, action)
             case _ if action.grant not in runners:
                 pass
@@ -136,16 +131,9 @@ class Keeper:
             self._fail()
         if not self._trouble:
             journal.append(store.records)
-        if store.sync:
-            self._syncing = True
-            self.process.after(journal.disk.sync, self._synced, len(journal.records), not self._trouble)
-
-    def _synced(self, count, ok):
-        self._syncing = False
-        if ok:
-            self._journal.sync(count)
-        self.table.synced(ok, self.host.uptime)
-        self._step()
+        if store.sync and not self._trouble:
+            journal.sync(len(journal.records))
+        self.table.stored(not self._trouble, self.host.uptime)
 
     def _fail(self):
         if not self._trouble:
@@ -154,7 +142,7 @@ class Keeper:
             self.process.after(_JOURNAL_RETRY_S, self._rewrite_journal)
 
     def _rewrite_journal(self):
-        if not self._journal.disk.failing and not self._syncing:
+        if not self._journal.disk.failing:
             self._journal.rewrite(self.table.records())
             self._trouble = None
             self._send_condition()
