@@ -15,6 +15,7 @@ SECTIONS = {
     "commands": "depth:commands",
     "history": "depth:history",
     "churn": "depth:churn",
+    "many-nodes": "many_nodes:run",
     "grid-engine": "grid_engine:run",
 }
 DEFAULT = ["throughput", "liveness", "idle"]
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", default=DEFAULT, help=f"of {', '.join(SECTIONS)}")
     parser.add_argument("--runs", type=int, default=Settings.runs)
     parser.add_argument("--tasks", type=int, default=Settings.tasks)
+    parser.add_argument("--nodes", type=int, default=Settings.nodes)
     parser.add_argument("--no-peers", action="store_true")
     flags = parser.parse_args()
     if unknown := set(flags.sections) - SECTIONS.keys():
@@ -36,7 +38,7 @@ def main() -> None:
         print(f"== {section}", flush=True)
         module, function = SECTIONS[section].split(":")
         getattr(import_module(f"bench.{module}"), function)(
-            Settings(flags.runs, not flags.no_peers, flags.tasks)
+            Settings(flags.runs, not flags.no_peers, flags.tasks, flags.nodes)
         )
 
 

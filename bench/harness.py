@@ -26,6 +26,7 @@ class Settings:
     runs: int = 3
     peers: bool = True
     tasks: int = 10_000
+    nodes: int = 10_000  # simulated
 
 
 def peer(settings: Settings, script: str, *words: object) -> dict[str, Any]:
