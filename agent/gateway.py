@@ -210,7 +210,7 @@ class Gateway:
         client.hold(-client.requests, -client.bytes)
         client.user.slow.discard(client)
 
-    async def _handle(self, client: _Client, body: bytes) -> Splice | None:
+    async def _handle(self, client: _Client, body: bytearray) -> Splice | None:
         try:
             client.user.quota.spend(self._loop.time())
             large = len(body) > _INLINE_BYTES
@@ -238,7 +238,7 @@ class Gateway:
         return None
 
 
-def _read(body: bytes) -> tuple[Ping | Status | Nodes | OpenStream | LeaderRequest, int]:
+def _read(body: bytearray) -> tuple[Ping | Status | Nodes | OpenStream | LeaderRequest, int]:
     """A checked request, and about how many bytes it takes."""
     try:
         request = _requests.decode(body)
@@ -257,7 +257,7 @@ def _read(body: bytes) -> tuple[Ping | Status | Nodes | OpenStream | LeaderReque
     return Enqueue([options.to_spec(job, request.environment) for job in request.jobs], id=request.id), size
 
 
-def _request_id(body: bytes) -> int:
+def _request_id(body: bytearray) -> int:
     try:
         return msgspec.msgpack.decode(body, type=_Numbered).id
     except _UNREADABLE:

@@ -33,12 +33,12 @@ from ..protocol.node import NodeInfo
 from ..protocol.vitals import WorkQueue
 from .finder import Finder
 from .relay import Asker, Relay
+from .vigil import Vigil
 
 log = logging.getLogger(__name__)
 
 _FENCE = -1.0  # No keeper's clock shows this, so the answer is the agent's own.
 _REFUSED_PAUSE_S = 2.0
-_SILENT_PULSES = int(SESSION_TIMEOUT_S / PULSE_S)
 _ECHO_S_MAX = 0.5  # A slower echo says little about the leader's clock.
 _Turning = View | Redirect | Refusal
 _decoder: msgspec.msgpack.Decoder[FromLeader] = msgspec.msgpack.Decoder(FromLeader)
@@ -94,7 +94,7 @@ class Uplink:
         self._channel: Channel | None = None  # from a leader's first View on
         self._term, self._leader = 0, ""  # of that session
         self._pulses: deque[tuple[float, asyncio.Event | None]] = deque()  # not yet echoed
-        self._heard = False
+        self._vigil = Vigil()
         self._expiry: asyncio.TimerHandle | None = None
 
     @property
@@ -129,6 +129,7 @@ class Uplink:
     def from_keeper(self, message: FromKeeper) -> None:
         if self._channel:
             self._channel.send(message)
+            self._vigil.reported = True
 
     def send_pulse(self, echoed: asyncio.Event | None = None) -> None:
         if self._channel:
@@ -190,7 +191,7 @@ class Uplink:
         channel.send(Hello(self._node, self._boot, known, self._owner.pulse().unhealthy))
         async with asyncio.timeout(SESSION_TIMEOUT_S):
             message = await channel.receive(_decoder)
-        self._heard = True
+        self._vigil = Vigil()
         watcher = asyncio.create_task(self._keep_alive(channel))
         try:
             if not isinstance(message, _Turning):
@@ -203,7 +204,7 @@ class Uplink:
 
     def _take(self, message: FromLeader) -> bool:
         """Gives True for a message that is about the session itself."""
-        self._heard = True
+        self._vigil.heard = True
         if isinstance(message, Reply):
             self.relay.reply(message)
         elif isinstance(message, Echo):
@@ -248,14 +249,13 @@ class Uplink:
                 self._owner.clock_offset((sent + now) / 2 - echo.time)
 
     async def _keep_alive(self, channel: Channel) -> None:
-        """Silence is counted in pulses, so a pause of this process is not held against the leader."""
-        silent = backlog = 0
-        while silent < _SILENT_PULSES:
+        vigil, backlog = self._vigil, 0
+        while not vigil.expired:
             await asyncio.sleep(PULSE_S)
-            uploading = channel.backlog < backlog
-            silent, backlog = 0 if self._heard or uploading else silent + 1, channel.backlog
-            self._heard = False
-            self.send_pulse()
+            vigil.heard |= channel.backlog < backlog  # It is taking a large request.
+            backlog, view = channel.backlog, self._owner.view
+            if vigil.beat(crowded=view is not None and view.crowded):
+                self.send_pulse()
         channel.abort()
 
     def _close(self, channel: Channel) -> None:

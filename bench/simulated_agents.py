@@ -1,4 +1,4 @@
-"""Thousands of agents in one process. Each has a TLS session with a real leader, and pretends to run tasks."""
+"""Thousands of agents in one process. Each has a TLS session with a real leader, and runs no task."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ import time
 
 import msgspec
 
+from covey.agent.vigil import Vigil
 from covey.protocol import cluster, grants
 from covey.protocol.channel import Channel
 from covey.protocol.job import Ending, Outcome
@@ -31,7 +32,9 @@ class Swarm:
         self.connected = self.dropped = self.grants = self.recorded = 0
         self.dials = asyncio.Semaphore(_DIALS_AT_ONCE)
         self.agents = [
-            Agent(self, NodeInfo(f"{number:032x}", f"sim{number}", "worker", jar_digest, _OFFER, may_vote=False))
+            Agent(
+                self, NodeInfo(f"{number:032x}", f"sim{number}", "worker", jar_digest, _OFFER, may_vote=False)
+            )
             for number in range(size)
         ]
 
@@ -46,6 +49,7 @@ class Agent:
         self._channel: Channel | None = None
         self._held: dict[int, grants.Report] = {}
         self._last_grant = 0
+        self._vigil, self._crowded = Vigil(), False
         self._loop.call_later(random.uniform(0, cluster.PULSE_S), self._pulse)
 
     async def run(self) -> None:
@@ -72,11 +76,15 @@ class Agent:
         if not isinstance(answer := await channel.receive(_from_leader), cluster.View):
             channel.abort()
             raise ConnectionError(answer)
+        self._vigil, self._crowded = Vigil(), answer.crowded
         channel.send(grants.Inventory("keeper", self._last_grant, list(self._held.values())))
         return channel
 
     def _hear(self, message: cluster.FromLeader) -> None:
-        if isinstance(message, grants.Grant):
+        self._vigil.heard = True
+        if isinstance(message, cluster.View):
+            self._crowded = message.crowded
+        elif isinstance(message, grants.Grant):
             self._swarm.grants += 1
             self._last_grant, self._held[message.id] = message.id, grants.Report(message.id, 0, [])
             count = sum(len(run.indexes) for run in message.runs)
@@ -88,10 +96,15 @@ class Agent:
     def _finish(self, grant: int, count: int, each_s: float) -> None:
         outcome = Outcome(Ending.EXITED, 0, None, (now := time.time()) - each_s, now, each_s, 1 << 20)
         self._held[grant] = report = grants.Report(grant, 0, [outcome] * count, closed=True)
+        self._vigil.reported = True
         self._send(report)
 
     def _pulse(self) -> None:
         self._loop.call_later(cluster.PULSE_S, self._pulse)
+        if not self._channel or not self._vigil.beat(self._crowded):
+            return
+        if self._vigil.expired:
+            self._channel.abort()
         tasks = Usage(1 << 30, 2 << 30, len(self._held))
         node = Usage(tasks.physical_bytes + (1 << 29), 4 << 30, tasks.cpus + random.uniform(0, 0.1))
         self._send(cluster.Pulse(utilization=Utilization(node, tasks)))

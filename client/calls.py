@@ -41,7 +41,7 @@ def _enqueue(jobs: list[Message], token: str, environment: bytes | None) -> Call
     if environment is None:
         environment = submission.environment()
     try:
-        views = yield from ask({"op": "submit", "jobs": jobs, "environment": environment})
+        return (yield from ask({"op": "submit", "jobs": jobs, "environment": environment}))
     except UnavailableError as error:
         unknown = UnknownOutcomeError(
             f"{error}\nThe submission may or may not have been stored. "
@@ -49,7 +49,6 @@ def _enqueue(jobs: list[Message], token: str, environment: bytes | None) -> Call
         )
         unknown.token = token
         raise unknown from None
-    return [view["id"] for view in views]
 
 
 def _with_defaults(keywords: JobKeywords) -> Message:

@@ -44,10 +44,8 @@ class Absences:
         session.closed = True
         self._turn.immediate.append((session, None))
         if self._roster.sessions.get(session.node) is session:
-            del self._roster.sessions[session.node]
+            self._roster.dismiss(session.node)
             self._silent_since.setdefault(session.node, session.heard)
-            self._roster.stale = True
-            self._roster.refresh(session.node)
             self._tracker.disband_gangs(session.node)
 
     def greeted(self, node: str) -> None:

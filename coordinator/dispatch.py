@@ -1,8 +1,9 @@
 """Turns the scheduler's placements into grants."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from ..protocol import grants, items
 from ..protocol.binding import parse as parse_binding
@@ -24,14 +25,12 @@ GRANT_BYTES = 1 << 20
 _GROWTH = 16  # tasks trusted to be short for each that has proved so
 _WIDTH = 16  # the most hosts that a blocked array reserves
 _PACES_KEPT = 4096
-_PLACEMENTS_A_TURN = 256
 _JOBS_LOADED_A_TURN = 2000
 
 Span = tuple[int, int, int]  # job, first position, count
 
 
-@dataclass(slots=True)
-class _Pace:
+class _Pace(Struct, gc=False):
     seconds: float
     proved: int
 
@@ -95,7 +94,7 @@ class Dispatcher:
         if progress.backoff:
             self._plan_wake(id, progress.backoff[0][0])
         if queued < (spec.gang or 1) or progress.waiting_for:
-            if not progress.unfinished or not job.grants:
+            if not job.grants or not progress.unfinished:
                 self._since.pop(id, None)
                 self._declines_checked.pop(id, None)
             self._scheduler.withdraw(id)
@@ -152,14 +151,14 @@ class Dispatcher:
             self._wakes[job] = due
             self._turn.after(0 if stepped else max(due - self._turn.wall, 0.02), wake)
 
-    def learn(self, job: Job, outcomes: list[Outcome]) -> None:
+    def learn(self, kind: Hashable, outcomes: list[Outcome]) -> None:
         """Keep a running average of how long tasks of this kind take."""
         spans = [
             end - start for o in outcomes if (start := o.started) is not None and (end := o.ended) is not None
         ]
         if not spans:
             return
-        kind, seconds = kind_of(job), max(sum(spans) / len(spans), 1e-4)
+        seconds = max(sum(spans) / len(spans), 1e-4)
         if pace := self._paces.pop(kind, None):
             seconds = max((pace.seconds + seconds) / 2, min(seconds, GRANT_S))
         self._paces[kind] = _Pace(min(seconds, 2 * GRANT_S), len(spans) + (pace.proved if pace else 0))
@@ -170,15 +169,15 @@ class Dispatcher:
         """A task that was thought short is not."""
         self._paces.pop(kind_of(job), None)
 
-    def place(self) -> dict[int, Job]:
-        """Grant what fits, a slice at a time. Gives the jobs that changed since the last call."""
+    def place(self, most: int) -> dict[int, Job]:
+        """Grant what fits, up to `most` times. Gives the jobs that changed since the last call."""
         changed = self._refresh_changed({})
         for _ in range(min(len(self._unloaded), _JOBS_LOADED_A_TURN)):
             if job := self._table.jobs.get(self._unloaded.pop()):
                 self.refresh(job)
         self.busy = bool(self._unloaded)
         if not self.busy and not self.paused:
-            for _ in range(_PLACEMENTS_A_TURN):
+            for _ in range(most):
                 if (placement := self._scheduler.next(self._turn.now)) is None:
                     break
                 self._grant(placement)
@@ -213,10 +212,10 @@ class Dispatcher:
         if spec.each_node:
             return [(progress.id, progress.targets.index(node), 1)]
         start, stop = _first_queued(job)
-        room = self._room(job) if node not in self.failures.streaks else 1
+        waiting = progress.tally[cells.QUEUED] + self._scheduler.waiting_alike(progress.id) - 1
+        room = self._room(job) if waiting > 1 and node not in self.failures.streaks else 1
         if room > 1:
             # Leave every other slot its share, so that a short queue still spreads out.
-            waiting = progress.tally[cells.QUEUED] + self._scheduler.waiting_alike(progress.id) - 1
             slots = max(self._scheduler.slots(self.demand(job)), 1)
             room = min(room, -(-waiting // min(slots, spec.limit or slots)))
         spans = [(progress.id, start, min(stop - start, room))]
@@ -240,7 +239,7 @@ class Dispatcher:
         return spans
 
     def _room(self, job: Job) -> int:
-        if (pace := self._paces.get(kind_of(job))) is None:
+        if (pace := self._paces.get(kind_of(job))) is None or 2 * pace.seconds > GRANT_S:
             return 1
         room = min(int(GRANT_S / pace.seconds), pace.proved * _GROWTH, GRANT_TASKS)
         if lines := job.spec.items:
@@ -287,10 +286,11 @@ class Dispatcher:
 
 def _first_queued(job: Job) -> tuple[int, int]:
     progress = job.progress
-    runs = progress.tasks.runs(progress.cursor, progress.tasks.size)
-    start, stop = next((start, stop) for start, stop, cell in runs if cell & cells.STATE == cells.QUEUED)
-    progress.cursor = start
-    return start, stop
+    for start, stop, cell in progress.tasks.runs(progress.cursor, progress.tasks.size):
+        if cell & cells.STATE == cells.QUEUED:
+            progress.cursor = start
+            return start, stop
+    raise RuntimeError(f"job {progress.id} was placed, and has no queued task")
 
 
 def _packs_with_others(spec: JobSpec, first: JobSpec | None = None) -> bool:

@@ -48,6 +48,8 @@ class FailureWatch:
 
     def succeeded(self, node: str, kind: Hashable, count: int) -> list[Verdict]:
         self.forget(node)
+        if not self.streaks:
+            return []
         for streak in self.streaks.values():
             if tally := streak.kinds.get(kind):
                 tally.succeeded_elsewhere += count

@@ -16,6 +16,10 @@ from .turn import Effect, Session, Turn
 from .vault import Vault
 
 _GATHER_S = 0.25  # how long a new leader lets the nodes report before it chooses among them
+_PLACEMENTS_A_TURN = 256
+# Nodes that are let in late count as lost, so while any arrive their handshakes get most of the time.
+_PLACEMENTS_WHILE_GREETING = 16
+_GREETING_S = 0.25
 
 
 class Leader:
@@ -40,6 +44,7 @@ class Leader:
         )
         self._founding = founding or Founding(1, allow_watchdog=False)
         self._awaited: set[str] = set()
+        self._greeted_at = float("-inf")
         self._unlisted = list(self._table.nodes)[::-1]
         self._unbooked = list(self._table.grants.values())[::-1]
 
@@ -96,10 +101,10 @@ class Leader:
                 self._hello(session, message)
             return
         match message:
-            case cluster.Ask():
-                self.desk.ask(session, message)
             case grants.Report() if session.synced:
                 self._tracker.report(session, message)
+            case cluster.Ask():
+                self.desk.ask(session, message)
             case cluster.Pulse():
                 self._pulse(session, message)
             case grants.Renew() if session.synced:
@@ -124,6 +129,7 @@ class Leader:
                 self.close(earlier)
             self.roster.admit(session, hello)
             self.absences.greeted(session.node)
+            self._greeted_at = self.turn.now
             if session.synced:
                 self._arrived(session)
 
@@ -139,19 +145,8 @@ class Leader:
 
     def _pulse(self, session: Session, pulse: cluster.Pulse) -> None:
         self.turn.immediate.append((session, cluster.Echo(self.turn.wall)))
-        info = self._table.nodes[session.node].info
-        if bool(pulse.unhealthy) != bool(session.unhealthy):
-            state = f"unhealthy: {pulse.unhealthy}" if pulse.unhealthy else "healthy again"
-            self.turn.note(
-                "unhealthy" if pulse.unhealthy else "healthy", f"{info.name} is {state}", info.name
-            )
-        session.unhealthy, session.utilization, session.leaving = (
-            pulse.unhealthy,
-            pulse.utilization,
-            pulse.leaving,
-        )
-        self.roster.refresh(session.node)
-        if pulse.leaving and info.role == "watchdog":
+        self.roster.take_pulse(session, pulse)
+        if pulse.leaving and self._table.nodes[session.node].info.role == "watchdog":
             self.absences.shut_down(session.node)
 
     def finish(self) -> tuple[bytes | None, list[Effect]]:
@@ -161,7 +156,9 @@ class Leader:
         self.desk.resume()
         self._dispatcher.paused = bool(self._awaited) or self.roster.view is None
         self._tracker.send_stops()
-        self.desk.waits.wake(self._dispatcher.place())
+        greeting = self.turn.now < self._greeted_at + _GREETING_S
+        most = _PLACEMENTS_WHILE_GREETING if greeting else _PLACEMENTS_A_TURN
+        self.desk.waits.wake(self._dispatcher.place(most))
         self.roster.publish()
         return self.turn.take()
 

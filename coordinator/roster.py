@@ -2,11 +2,11 @@
 
 import difflib
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from ..protocol.cluster import Hello, View
+from ..protocol.cluster import CROWD_NODES, Hello, Pulse, View
 from ..protocol.errors import NotFoundError
 from ..protocol.launch import Peer
 from ..protocol.node import NodeInfo
@@ -35,6 +35,7 @@ class Roster:
         self.candidates: tuple[str, ...] = ()
         self.stale = True  # the view, the candidates or the cluster's record may have changed
         self._hosts: dict[str, Host] = {}
+        self._eligible: dict[str, None] = {}  # those with a session that were started to vote, if asked
         self._drained = {id: None for id, node in self._table.nodes.items() if node.drained}
 
     @property
@@ -80,12 +81,21 @@ class Roster:
             self._turn.note("joined", f"{info.name} {'is back' if known else 'joined'}", info.name)
         session.boot, session.unhealthy, session.synced = hello.boot, hello.unhealthy, info.role != "worker"
         self.sessions[info.id] = session
+        if info.role == "worker" and info.may_vote:
+            self._eligible[info.id] = None
         self.store(replace(known, info=info, away_since=None, replaced=False) if known else Node(info))
         if info.id in self.cluster.forgotten:
             self.amend(forgotten=tuple(id for id in self.cluster.forgotten if id != info.id))
         if self.view:
             self._turn.send(session, self.view)
         self._turn.fence()
+
+    def dismiss(self, node: str) -> None:
+        """Its session has ended."""
+        del self.sessions[node]
+        self._eligible.pop(node, None)
+        self.stale = True
+        self.refresh(node)
 
     def store(self, node: Node) -> None:
         id = node.info.id
@@ -134,6 +144,18 @@ class Roster:
     def usable(self, node: str) -> bool:
         host = self._hosts[node]
         return not (host.down or host.unfit or host.refused)
+
+    def take_pulse(self, session: Session, pulse: Pulse) -> None:
+        node = self._table.nodes[session.node]
+        if bool(pulse.unhealthy) != bool(session.unhealthy):
+            name, kind = node.info.name, "unhealthy" if pulse.unhealthy else "healthy"
+            state = f"unhealthy: {pulse.unhealthy}" if pulse.unhealthy else "healthy again"
+            self._turn.note(kind, f"{name} is {state}", name)
+        before = session.unhealthy, session.leaving, self._hosts[session.node].outside_load
+        session.unhealthy, session.leaving = pulse.unhealthy, pulse.leaving
+        session.utilization = pulse.utilization
+        if (pulse.unhealthy, pulse.leaving, _load(node, session)) != before:
+            self.refresh(session.node)
 
     def refresh(self, node: str) -> None:
         """Tell the scheduler how the node stands now."""
@@ -194,7 +216,7 @@ class Roster:
             self._turn.note("founded", f"the cluster was founded by {len(self._table.nodes)} node(s)")
         self.stale = False
         sitting = [node for node in standing.coordinators if self._may_vote(node)]
-        others = (node for node in self.sessions if node not in sitting and self._may_vote(node))
+        others = (node for node in self._eligible if node not in sitting and self._may_vote(node))
         self.candidates = (*sitting, *islice(others, _CANDIDATES))
         view = View(
             self._turn.term,
@@ -208,6 +230,7 @@ class Roster:
             cluster.forgotten,
             (standing.problem,) if standing.problem else (),
             cluster.shutdown,
+            len(self._table.nodes) > CROWD_NODES,
         )
         if view != self.view:
             self.view = view
@@ -216,10 +239,7 @@ class Roster:
                 self._turn.send(session, view)
 
     def _may_vote(self, node: str) -> bool:
-        if (session := self.sessions.get(node)) is None or session.leaving:
-            return False
-        info = self._table.nodes[node].info
-        return info.role == "worker" and info.may_vote and not self._hosts[node].refused
+        return node in self._eligible and not self.sessions[node].leaving and not self._hosts[node].refused
 
     def _follow_voters_digest(self) -> None:
         voters, nodes, cluster = self.standing.voters, self._table.nodes, self.cluster
@@ -238,7 +258,7 @@ def _load(node: Node, session: Session | None) -> float:
     if session is None or (use := session.utilization) is None:
         return 0.0
     offer = node.info.offer
-    present = sum(len(core) for socket in offer.topology.sockets for core in socket)
+    present = sum(map(len, chain.from_iterable(offer.topology.sockets)))
     cpus = (use.node.cpus - use.tasks.cpus) / max(present, 1)
     memory = (use.node.physical_bytes - use.tasks.physical_bytes) / max(offer.memory, 1)
     return round(min(max(cpus, memory / 2, 0.0), 1.0), 1)

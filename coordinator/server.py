@@ -17,7 +17,7 @@ from . import rules
 from .backup import Backups
 from .jobs import integrity
 from .jobs.checkpoint import Checkpoint, DamagedError
-from .jobs.store import Store, noticing_damage
+from .jobs.store import Store, as_damage, noticing_damage
 from .leader import Leader
 from .ledger.engines import open_ledger
 from .ledger.interface import Standing
@@ -190,13 +190,14 @@ class Server:
         used: dict[Channel, None] = {}
         for session, message in effects:
             if channel := self._channels.get(session):
-                if message is None or channel.backlog > _BACKLOG_BYTES:
+                if message is None or (channel not in used and channel.backlog > _BACKLOG_BYTES):
                     channel.flush()
                     channel.abort()
                 else:
                     channel.queue(message)
                     used[channel] = None
-        for channel in used:
+        # A turn ends with what others wait for: its grants, and the news of jobs that have ended.
+        for channel in reversed(used):
             channel.flush()
 
     def _tell_agent(self) -> None:
@@ -334,15 +335,15 @@ class Server:
     def _receive(self, leader: Leader, session: Session, message: cluster.ToLeader) -> None:
         applied = leader.turn.applied
         try:
-            with noticing_damage():
-                leader.receive(session, message)
-        except DamagedError as error:
-            if not isinstance(message, cluster.Ask):
-                self._fail(error)
-            elif problem := self._met_damage(error):
-                leader.desk.waits.refuse(session, message.request.id, problem)
+            leader.receive(session, message)
         except Exception as error:
-            if isinstance(message, cluster.Ask) and leader.turn.applied == applied:
+            damage = as_damage(error)
+            if not isinstance(message, cluster.Ask):
+                self._fail(damage or error)
+            elif damage:
+                if problem := self._met_damage(damage):
+                    leader.desk.waits.refuse(session, message.request.id, problem)
+            elif leader.turn.applied == applied:
                 # The table is intact. To end here would only pass the request on to the next leader.
                 leader.desk.waits.refuse(session, message.request.id, _unexpected(message))
             else:

@@ -1,5 +1,7 @@
 """Follows grants on their nodes: takes in reports, and sends what the table wants stopped or started."""
 
+from collections.abc import Hashable
+
 from msgspec.structs import replace
 
 from ..protocol import grants
@@ -61,7 +63,7 @@ class Tracker:
             report = replace(
                 report, first=grant.done, outcomes=[missing] * (report.first - grant.done) + report.outcomes
             )
-        left = sum(run.count for run in grant.runs)
+        left = sum([run.count for run in grant.runs])
         outcomes = report.outcomes[grant.done - report.first :][:left]
         keep = None if report.keep is None else max(report.keep - grant.done - len(outcomes), 0)
         if keep is not None and keep >= left - len(outcomes):
@@ -94,20 +96,35 @@ class Tracker:
 
     def _observe(self, grant: Grant, outcomes: list[Outcome], cut_short: bool) -> None:
         at = 0
+        alike: list[tuple[Hashable, Job, list[Outcome]]] = []  # neighbouring successes are taken together
+        unfinished = None
         for run in grant.runs:
             part = outcomes[at : at + run.count]
             at += run.count
             if not run.void:
                 job = self._table.jobs[run.job]
-                if part:
-                    self._dispatcher.learn(job, part)
-                    self._watch_host(grant.node, job, part)
+                kind = kind_of(job)
+                if (
+                    part
+                    and alike
+                    and alike[-1][0] == kind
+                    and part[-1].succeeded
+                    and alike[-1][2][-1].succeeded
+                ):
+                    alike[-1][2].extend(part)
+                elif part:
+                    alike.append((kind, job, part))
                 if cut_short and at > len(outcomes):
-                    self._dispatcher.distrust(job)
+                    unfinished = job
             if at > len(outcomes):
                 break
+        for kind, job, part in alike:
+            self._dispatcher.learn(kind, part)
+            self._watch_host(grant.node, kind, job, part)
+        if unfinished:
+            self._dispatcher.distrust(unfinished)
 
-    def _watch_host(self, node: str, job: Job, outcomes: list[Outcome]) -> None:
+    def _watch_host(self, node: str, kind: Hashable, job: Job, outcomes: list[Outcome]) -> None:
         failures = [outcome for outcome in outcomes if not outcome.succeeded]
         counted = self._meters.outcomes
         counted["succeeded"] += len(outcomes) - len(failures)
@@ -115,12 +132,12 @@ class Tracker:
             counted["failed" if outcome.ending is Ending.EXITED else outcome.ending.name.lower()] += 1
         watch, spec = self._dispatcher.failures, job.spec
         if not failures:
-            verdicts = watch.succeeded(node, kind_of(job), len(outcomes))
+            verdicts = watch.succeeded(node, kind, len(outcomes))
         elif failures[-1].ending in _HOSTS_FAULT and not (spec.needs.hosts or spec.needs.prefer or spec.gang):
             if len(failures) < len(outcomes):
                 watch.forget(node)
             # Neighbours in one report tend to fail for one cause, so they count once.
-            verdicts = watch.failed(node, kind_of(job), reason_for(replace(failures[-1], reason=None)) or "")
+            verdicts = watch.failed(node, kind, reason_for(replace(failures[-1], reason=None)) or "")
         else:
             return
         for verdict in verdicts:

@@ -93,19 +93,22 @@ class Channel(asyncio.Protocol):
         last: asyncio.Future[T] = self._loop.create_future()
 
         def deliver() -> None:
+            self._reader = None
             try:
-                while not last.done() and (body := self._frames.pop(limit)) is not None:
+                while not last.done():
+                    if (body := self._frames.pop(limit)) is None:
+                        if self._ended:
+                            raise self._loss()
+                        return self._await_bytes(deliver)
                     if take(message := _decode(decoder, body)) and not last.done():
                         last.set_result(message)
-                if self._ended and not last.done():
-                    last.set_exception(self._loss())
             except Exception as error:
                 if last.done():
                     raise
                 last.set_exception(error)
 
         self._loop.call_soon(deliver)
-        return await self._read_with(deliver, last)
+        return await last
 
     async def read(self) -> bytes:
         """Bytes as they came, from the end of the last message on. None are left once it gives b""."""
@@ -125,17 +128,14 @@ class Channel(asyncio.Protocol):
             if not arrived.done():
                 arrived.set_result(None)
 
-        await self._read_with(wake, arrived)
+        self._await_bytes(wake)
+        await arrived
 
-    async def _read_with(self, reader: Callable[[], None], until: asyncio.Future[T]) -> T:
+    def _await_bytes(self, reader: Callable[[], None]) -> None:
         self._reader = reader
         if self._paused and not self.transport.is_closing():
             self._paused = False
             self.transport.resume_reading()
-        try:
-            return await until
-        finally:
-            self._reader = None
 
     def _loss(self) -> OSError:
         if isinstance(self._error, OSError):
@@ -191,7 +191,7 @@ class Channel(asyncio.Protocol):
             self._reader()
 
 
-def _decode(decoder: msgspec.msgpack.Decoder[T], body: bytes) -> T:
+def _decode(decoder: msgspec.msgpack.Decoder[T], body: bytearray) -> T:
     try:
         return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -2,7 +2,8 @@
 
 The agent sends `Greeting` and `Hello`. A coordinator that does not lead answers `Redirect` and closes. The
 leader answers `Refusal` and closes, or `View`. The agent then sends its keeper's `Inventory`, and a `Pulse`
-every `PULSE_S` and on any change of health. Each pulse is echoed.
+every `PULSE_S` and on any change of health. Each pulse is echoed. In a crowded cluster, an agent that is
+reporting tasks leaves out most pulses.
 """
 
 from typing import Literal
@@ -15,6 +16,7 @@ from .node import NodeInfo, Utilization
 
 PULSE_S = 2.0
 SESSION_TIMEOUT_S = 7.0
+CROWD_NODES = 1000
 # A view that omits a node may be older than its promotion to voter. So the node removes its ledger only
 # once the session has lasted this long without a view that names it.
 RETIRE_AFTER_S = 10.0
@@ -81,6 +83,7 @@ class View(Struct, tag="view", frozen=True, omit_defaults=True):
     forgotten: tuple[str, ...] = ()  # the latest few
     problems: tuple[str, ...] = ()
     shutdown: bool = False  # a watchdog client has gone: stop everything
+    crowded: bool = False  # it has over `CROWD_NODES` nodes
 
 
 ToLeader = Hello | Pulse | Ask | Abandon | FromKeeper

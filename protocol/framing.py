@@ -30,7 +30,7 @@ class Frames:
     def feed(self, data: bytes) -> None:
         self._buffer += data
 
-    def pop(self, limit: int = limits.MESSAGE_BYTES) -> bytes | None:
+    def pop(self, limit: int = limits.MESSAGE_BYTES) -> bytearray | None:
         """The next body, or None until it is complete. An oversized one is refused by its header."""
         if len(self._buffer) < _HEADER.size:
             return None
@@ -44,7 +44,7 @@ class Frames:
         end = _HEADER.size + length
         if len(self._buffer) < end:
             return None
-        body = bytes(memoryview(self._buffer)[_HEADER.size : end])
+        body = self._buffer[_HEADER.size : end]
         del self._buffer[:end]
         return body
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from .job import Allocation, Ending, Outcome, Program
 
 
-class Run(Struct, omit_defaults=True):
+class Run(Struct, omit_defaults=True, gc=False):
     """Consecutive tasks of a grant that belong to one job."""
 
     job: int

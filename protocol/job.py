@@ -9,7 +9,7 @@ TaskState = Literal["queued", "held", "running", "succeeded", "failed", "cancell
 ALL_CPUS = 0
 
 
-class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """What one task asks of a host: its shape. Host names are case-folded, and tuples have a fixed order."""
 
     millicpus: int = 1000  # whole CPUs in thousands, a share of one below 1000, or ALL_CPUS
@@ -24,7 +24,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     prefer_wait: float = 2.0
 
 
-class Program(Struct, frozen=True, omit_defaults=True):
+class Program(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a node needs to start a task, less the environment."""
 
     argv: tuple[bytes, ...]
@@ -44,7 +44,7 @@ class Program(Struct, frozen=True, omit_defaults=True):
     warn_signal: int = 0  # sent in place of SIGTERM when the task is ended
 
 
-class JobSpec(Struct, frozen=True, omit_defaults=True):
+class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     token: str
     name: str
     program: Program
@@ -66,7 +66,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     tags: tuple[tuple[str, str], ...] = ()  # notes for front ends, such as a Grid Engine queue name
 
 
-class Allocation(Struct, frozen=True, omit_defaults=True):
+class Allocation(Struct, frozen=True, omit_defaults=True, gc=False):
     """The part of a node that one grant holds."""
 
     cpus: tuple[int, ...]

@@ -104,7 +104,7 @@ class Explanation(Struct):
     nodes: dict[str, list[str]]
 
 
-class Event(Struct):
+class Event(Struct, gc=False):
     number: int
     time: float
     kind: str

@@ -5,6 +5,7 @@ converts the whole environment for every task.
 """
 
 import ctypes
+import functools
 import os
 from collections.abc import Mapping, Sequence
 
@@ -30,8 +31,31 @@ def _attributes(flags: int) -> ctypes.Array[ctypes.c_char]:
 
 
 _OWN_GROUP, _OWN_SESSION = _attributes(_SET_GROUP), _attributes(_SET_SESSION)
-_actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
 _pid = ctypes.pointer(ctypes.c_int())
+
+
+class _Actions:
+    """What happens to descriptors. Only their numbers count, so the next task can mostly use it again."""
+
+    def __init__(self, streams: tuple[tuple[int, int], ...], terminal: bytes | None) -> None:
+        self.buffer = buffer = ctypes.create_string_buffer(_OPAQUE_BYTES)
+        _check(libc.posix_spawn_file_actions_init(buffer))
+        if terminal:
+            _check(libc.posix_spawn_file_actions_addopen(buffer, 0, terminal, os.O_RDWR, 0))
+        for theirs, ours in streams:
+            _check(libc.posix_spawn_file_actions_adddup2(buffer, ours, theirs))
+
+    def __del__(self) -> None:
+        libc.posix_spawn_file_actions_destroy(self.buffer)
+
+
+_actions = functools.lru_cache(4)(_Actions)
+
+
+@functools.lru_cache(1)
+def _arguments(argv: tuple[bytes, ...]) -> ctypes.Array[ctypes.c_char_p]:
+    _without_nul(b"".join(argv))
+    return (ctypes.c_char_p * (len(argv) + 1))(*argv)
 
 
 class Environment:
@@ -40,15 +64,15 @@ class Environment:
     def __init__(self, fixed: Mapping[bytes, bytes], changing: Sequence[bytes]) -> None:
         entries = [b"%s=%s" % entry for entry in fixed.items() if entry[0] not in changing]
         self.array = (ctypes.c_char_p * (len(entries) + len(changing) + 1))(*entries)
-        self._first = len(entries)
-        self._values: list[bytes | None] = [None] * len(changing)
+        self._places = {name: at for at, name in enumerate(changing, len(entries))}
+        self._values: Mapping[bytes, bytes] = {}
 
     def update(self, changing: Mapping[bytes, bytes]) -> None:
-        """The names must come in the order given at first."""
-        for at, (name, value) in enumerate(changing.items()):
-            if value != self._values[at]:
-                self.array[self._first + at] = _without_nul(b"%s=%s" % (name, value))
-                self._values[at] = value
+        """Takes over the mapping, which has all the names given at first."""
+        changed, self._values = changing.items() - self._values.items(), {}  # should a value be refused
+        for name, value in changed:
+            self.array[self._places[name]] = _without_nul(b"%s=%s" % (name, value))
+        self._values = changing
 
 
 def _without_nul(text: bytes) -> bytes:
@@ -59,7 +83,7 @@ def _without_nul(text: bytes) -> bytes:
 
 def spawn(
     path: bytes,
-    argv: Sequence[bytes],
+    argv: tuple[bytes, ...],
     environment: Environment,
     streams: Mapping[int, int],
     terminal: bytes | None,
@@ -68,16 +92,6 @@ def spawn(
 
     `streams` maps its descriptors to ours. With the path of a `terminal`, it leads a session on that.
     """
-    _without_nul(b"".join(argv))
-    arguments = (ctypes.c_char_p * (len(argv) + 1))(*argv)
-    _check(libc.posix_spawn_file_actions_init(_actions))
-    try:
-        if terminal:
-            _check(libc.posix_spawn_file_actions_addopen(_actions, 0, terminal, os.O_RDWR, 0))
-        for theirs, ours in streams.items():
-            _check(libc.posix_spawn_file_actions_adddup2(_actions, ours, theirs))
-        attributes = _OWN_SESSION if terminal else _OWN_GROUP
-        _check(libc.posix_spawn(_pid, path, _actions, attributes, arguments, environment.array))
-    finally:
-        libc.posix_spawn_file_actions_destroy(_actions)
+    actions, attributes = _actions(tuple(streams.items()), terminal), _OWN_SESSION if terminal else _OWN_GROUP
+    _check(libc.posix_spawn(_pid, path, actions.buffer, attributes, _arguments(argv), environment.array))
     return _pid[0]

@@ -174,11 +174,11 @@ class Spawner:
         variables = self._variables(run, position, inherited, script)
         environment = _environment(submitted, self._account, tuple(variables))
         environment.update(variables)
-        argv = list(program.argv)
+        argv = program.argv
         if run.items:
-            argv = [argument.replace(b"{}", run.items[position]) for argument in argv]
+            argv = tuple([argument.replace(b"{}", run.items[position]) for argument in argv])
         if script:
-            argv[program.script_at] = script
+            argv = (*argv[: program.script_at], script, *argv[program.script_at + 1 :])
         lookup = argv[0], variables.get(b"PATH", inherited[b"PATH"]), program.cwd
         path = self._found.get(lookup) or self._found.setdefault(lookup, _find(*lookup[:2]))
         try:
@@ -187,7 +187,7 @@ class Spawner:
             except OSError as error:
                 if error.errno != errno.ENOEXEC or not _is_text(path):
                     raise
-            return spawn(b"/bin/sh", [b"sh", path, *argv[1:]], environment, streams, terminal)
+            return spawn(b"/bin/sh", (b"sh", path, *argv[1:]), environment, streams, terminal)
         except OSError as error:
             self._found.clear()
             raise _refusal(path, error) from None

@@ -110,8 +110,10 @@ class Stdio:
 
     def open(self, run: Run, index: int, node: str, inlet: Inlet | None) -> None:
         self.close()
-        values = placeholders(run, index, node)
-        output, error = (path and fill(path, values) for path in (run.program.output, run.program.error))
+        output, error = run.program.output, run.program.error
+        if output or error:
+            values = placeholders(run, index, node)
+            output, error = output and fill(output, values), error and fill(error, values)
         if inlet and run.program.input == "pty":
             return self._open_terminal(inlet)
         if inlet:

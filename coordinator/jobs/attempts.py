@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import groupby
 
 from ...protocol.job import Ending, Outcome
 from . import cells
@@ -58,11 +57,13 @@ def assign(state: State, command: Assign) -> None:
     state.unsaved.grants.add(command.grant)
 
 
-def owned(job: Job, run: Run) -> Iterator[tuple[int, int, int]]:
+def owned(job: Job, run: Run) -> list[tuple[int, int, int]]:
     """The runs of cells whose present attempt is still this one."""
-    for start, stop, cell in list(job.progress.tasks.runs(run.first, run.first + run.count)):
-        if cell & cells.STATE in cells.ON_NODE and cells.attempts(cell) == run.attempt:
-            yield start, stop, cell
+    return [
+        span
+        for span in job.progress.tasks.runs(run.first, run.first + run.count)
+        if span[2] & cells.STATE in cells.ON_NODE and cells.attempts(span[2]) == run.attempt
+    ]
 
 
 def unconfirmed(state: State, job: int) -> Iterator[Run]:
@@ -80,7 +81,7 @@ def live_runs(state: State, grant: Grant) -> list[tuple[Job, Run]]:
 def record(state: State, command: Record) -> None:
     grant = state.grants[command.grant]
     state.unsaved.grants.add(grant.id)
-    jobs = {run.job: job for job, run in live_runs(state, grant)}
+    jobs = {run.job: state.jobs[run.job] for run in grant.runs if not run.void}
     outcomes = command.outcomes
     if outcomes:
         grant.done += len(outcomes)
@@ -125,36 +126,45 @@ def _split(runs: list[Run], count: int) -> tuple[list[Run], list[Run]]:
 
 def end_tasks(state: State, job: Job, grant: Grant, start: int, cell: int, outcomes: list[Outcome]) -> None:
     """Give outcomes to neighbouring tasks that share a cell."""
-    progress = job.progress
+    first, shared = 0, _next_cell(job, grant, cell, outcomes[0])
+    for at in range(1, len(outcomes)):
+        if (new := _next_cell(job, grant, cell, outcomes[at])) != shared:
+            _end_alike(state, job, grant, start + first, cell, shared, outcomes[first:at])
+            first, shared = at, new
+    _end_alike(state, job, grant, start + first, cell, shared, outcomes[first:])
+
+
+def _end_alike(
+    state: State, job: Job, grant: Grant, start: int, cell: int, new: int, outcomes: list[Outcome]
+) -> None:
+    progress, stop, attempt = job.progress, start + len(outcomes), cells.attempts(cell)
+    if cells.attempts(new) < attempt:
+        _never_started(state, job, grant, start, stop, cell, outcomes[0])
+        return
+    if job.spec.gang and new & cells.STATE in cells.WAITING:
+        progress.gang_again = True
+        new = with_state(new, _ENDED_AS.get(outcomes[0].ending, cells.FAILED))
+    state.move(job, start, stop, cell, new)
     node_name, output_end = progress.sites[grant.node]
-    for new, group in groupby(outcomes, lambda outcome: _next_cell(job, grant, cell, outcome)):
-        alike = list(group)
-        first, start = start, start + len(alike)
-        if cells.attempts(new) < cells.attempts(cell):
-            _never_started(state, job, grant, first, start, cell, alike[0])
-            continue
-        if job.spec.gang and new & cells.STATE in cells.WAITING:
-            progress.gang_again = True
-            new = with_state(new, _ENDED_AS.get(alike[0].ending, cells.FAILED))
-        state.move(job, first, start, cell, new)
-        block = Block(
-            progress.id,
-            progress.blocks,
-            first,
-            grant.node,
-            node_name,
-            cells.attempts(cell),
-            grant.allocation.cpus,
-            grant.allocation.cores,
-            alike,
-            new & cells.STATE,
-        )
-        progress.blocks += 1
-        job.fresh.append(block)
-        output_end = max([output_end, *(outcome.output[1] for outcome in alike if outcome.output)])
-        if block.state != cells.SUCCEEDED:
-            _after_failure(state, job, grant, block, new)
-    progress.sites[grant.node] = (node_name, output_end)
+    block = Block(
+        progress.id,
+        progress.blocks,
+        start,
+        grant.node,
+        node_name,
+        attempt,
+        grant.allocation.cpus,
+        grant.allocation.cores,
+        outcomes,
+        new & cells.STATE,
+    )
+    progress.blocks += 1
+    job.fresh.append(block)
+    for outcome in outcomes:
+        if outcome.output and (end := outcome.output[1]) > output_end:
+            progress.sites[grant.node] = (node_name, output_end := end)
+    if block.state != cells.SUCCEEDED:
+        _after_failure(state, job, grant, block, new)
 
 
 def _next_cell(job: Job, grant: Grant, cell: int, outcome: Outcome) -> int:
@@ -269,7 +279,7 @@ def disown(state: State, job: Job, grant: Grant) -> None:
     """Void the job's runs that it no longer owns any task of. The grant keeps its reservation."""
     mine = [run for run in grant.runs if run.job == job.progress.id and not run.void]
     for run in mine:
-        run.void = next(owned(job, run), None) is None
+        run.void = not owned(job, run)
     if all(run.void for run in mine):
         job.grants.pop(grant.id, None)
     state.to_stop[grant.id] = grant

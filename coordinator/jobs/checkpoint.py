@@ -1,6 +1,7 @@
 """The job table's changes as checksummed rows, ready to be stored."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeGuard, TypeVar
 
@@ -9,7 +10,20 @@ import msgspec
 from .state import State, Unsaved
 
 T = TypeVar("T")
-Row = tuple[int | float | str | bytes | None, ...]
+K = TypeVar("K", int, str)
+Value = int | float | str | bytes | None
+# The columns of each table. The last is the checksummed record.
+WIDTHS = {
+    "head": 2,
+    "jobs": 5,
+    "specs": 5,
+    "items": 3,
+    "blocks": 4,
+    "environments": 2,
+    "events": 3,
+    "grants": 2,
+    "nodes": 2,
+}
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -38,7 +52,7 @@ class Checkpoint:
     summary: bytes
     last_event: int
     census: tuple[int, int, int]  # unsettled jobs, grants and nodes, so that a missing row is noticed
-    rows: dict[str, list[Row]]
+    rows: dict[str, list[Value]]  # one after another, as a statement takes them
     deleted: dict[str, list[int | str]]
     blocks_of: dict[int, int] = field(default_factory=dict[int, int])
     index: int = 0  # known once the entry that it was cut after has committed
@@ -47,37 +61,51 @@ class Checkpoint:
 def cut(state: State) -> Checkpoint:
     """Take everything that has changed. The work is in proportion to that, not to the table."""
     unsaved, state.unsaved = state.unsaved, Unsaved()
-    rows: dict[str, list[Row]] = {"jobs": [], "specs": [], "items": [], "blocks": []}
+    rows: dict[str, list[Value]] = {table: [] for table in WIDTHS}
+    jobs, specs, blocks, events = rows["jobs"], rows["specs"], rows["blocks"], rows["events"]
     blocks_of: dict[int, int] = {}
     for job_id, job in unsaved.jobs.items():
         progress, spec = job.progress, job.spec
         blocks_of[job_id] = progress.blocks
         settled = None if job_id in state.jobs else progress.ended
-        rows["jobs"].append((job_id, settled, progress.user, progress.name, pack(progress)))
-        rows["blocks"] += [(job_id, block.number, block.first, pack(block)) for block in job.fresh]
+        jobs += job_id, settled, progress.user, progress.name, pack(progress)
+        for block in job.fresh:
+            blocks += job_id, block.number, block.first, pack(block)
         if job_id in unsaved.specs:
             if spec.items:
-                rows["items"] += [(job_id, number, pack(lines)) for number, lines in enumerate(spec.items)]
+                for number, lines in enumerate(spec.items):
+                    rows["items"] += job_id, number, pack(lines)
                 spec = msgspec.structs.replace(spec, items=())
-            rows["specs"].append((job_id, progress.user, spec.token, progress.environment, pack(spec)))
-    rows["environments"] = [(digest, pack(sealed)) for digest, sealed in unsaved.environments.items()]
-    rows["events"] = [(event.number, event.job, pack(event)) for event in state.events]
-    rows["grants"] = [(id, pack(state.grants[id])) for id in unsaved.grants if id in state.grants]
-    rows["nodes"] = [(id, pack(state.nodes[id])) for id in unsaved.nodes if id in state.nodes]
-    deleted: dict[str, list[int | str]] = {
-        "grants": [id for id in unsaved.grants if id not in state.grants],
-        "nodes": [id for id in unsaved.nodes if id not in state.nodes],
+            specs += job_id, progress.user, spec.token, progress.environment, pack(spec)
+    for event in state.events:
+        events += event.number, event.job, pack(event)
+    for digest, sealed in unsaved.environments.items():
+        rows["environments"] += digest, pack(sealed)
+    deleted = {
+        "grants": _sort_out(unsaved.grants, state.grants, rows["grants"]),
+        "nodes": _sort_out(unsaved.nodes, state.nodes, rows["nodes"]),
     }
     census = len(state.jobs), len(state.grants), len(state.nodes)
     return Checkpoint(pack(state.summary), state.summary.last_event, census, rows, deleted, blocks_of)
 
 
+def _sort_out(changed: set[K], records: Mapping[K, object], rows: list[Value]) -> list[int | str]:
+    """Add a row for each record that still exists, and give the ids of the others."""
+    gone: list[int | str] = []
+    for id in sorted(changed):
+        if (record := records.get(id)) is None:
+            gone.append(id)
+        else:
+            rows += id, pack(record)
+    return gone
+
+
 def release(state: State, checkpoint: Checkpoint) -> None:
     """Drop from memory what the history now holds."""
-    state.events = [event for event in state.events if event.number > checkpoint.last_event]
+    del state.events[: len(state.events) - (state.summary.last_event - checkpoint.last_event)]
     for job_id, blocks in checkpoint.blocks_of.items():
         job = state.jobs.get(job_id) or state.retired[job_id]
-        job.fresh = [block for block in job.fresh if block.number >= blocks]
+        del job.fresh[: len(job.fresh) - (job.progress.blocks - blocks)]
         if job_id in state.retired and job_id not in state.unsaved.jobs:
             del state.retired[job_id]
             state.tokens.pop((job.progress.user, job.spec.token), None)

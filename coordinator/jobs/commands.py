@@ -12,7 +12,7 @@ from .records import Cluster, Node
 FORMAT = 1
 
 
-class _Command(Struct, array_like=True, frozen=True):
+class _Command(Struct, array_like=True, frozen=True, gc=False):
     pass
 
 

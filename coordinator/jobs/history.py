@@ -62,8 +62,8 @@ class History:
         return self._all(_bytes, "SELECT data FROM environments LIMIT 1")
 
     def tokens(self, user: str, tokens: list[str]) -> dict[str, int]:
-        query = "SELECT token, id FROM specs WHERE token IN (SELECT value FROM json_each(?)) AND user = ?"
-        return dict(self.database.execute(query, (json.dumps(tokens), user)).fetchall())
+        query = f"SELECT token, id FROM specs WHERE user = ? AND token IN ({','.join('?' * len(tokens))})"
+        return dict(self.database.execute(query, (user, *tokens)).fetchall())
 
     def settled(
         self, after: int, newest: bool, user: str | None, name: str | None, limit: int

@@ -27,7 +27,7 @@ def _offsets(parts: Parts) -> list[int]:
 
 
 def size(parts: Parts) -> int:
-    return sum(count for _, count, _ in parts)
+    return _offsets(parts)[-1]
 
 
 def spans(parts: Parts, start: int, stop: int) -> Iterator[range]:
@@ -41,6 +41,9 @@ def spans(parts: Parts, start: int, stop: int) -> Iterator[range]:
 
 
 def between(parts: Parts, start: int, stop: int) -> list[int]:
+    if len(parts) == 1:
+        first, count, step = parts[0]
+        return list(range(first, first + count * step, step)[start:stop])
     return [index for span in spans(parts, start, stop) for index in span]
 
 

@@ -1,7 +1,7 @@
 """A value for each of many positions, stored as runs."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -16,8 +16,13 @@ class Ranges(Struct, array_like=True, gc=False):
     def get(self, position: int) -> int:
         return self.values[bisect_right(self.starts, position) - 1]
 
-    def runs(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    def runs(self, start: int, stop: int) -> Iterable[tuple[int, int, int]]:
         """(start, stop, value) of each run, cut to the span. Do not `set` while iterating."""
+        if stop - start == 1:  # the usual case, and a generator would triple its cost
+            return ((start, stop, self.values[bisect_right(self.starts, start) - 1]),)
+        return self._walk(start, stop)
+
+    def _walk(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         at = bisect_right(self.starts, start)
         while start < stop:
             end = min(self.starts[at], stop) if at < len(self.starts) else stop
@@ -26,7 +31,8 @@ class Ranges(Struct, array_like=True, gc=False):
 
     def set(self, start: int, stop: int, value: int) -> None:
         if stop - start == self.size:
-            self.starts, self.values = [0], [value]
+            del self.starts[1:], self.values[1:]
+            self.values[0] = value
             return
         low, high = bisect_left(self.starts, start), bisect_right(self.starts, stop)
         starts, values = ([], []) if low and self.values[low - 1] == value else ([start], [value])

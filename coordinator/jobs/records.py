@@ -120,12 +120,11 @@ class Grant(Struct, array_like=True, gc=False):
     evicted: str | None = None
 
 
-class Job:
-    __slots__ = ("environment", "fresh", "grants", "progress", "spec")
+class Job(Struct, eq=False, gc=False):
+    """Never stored as a whole."""
 
-    def __init__(self, spec: JobSpec, progress: Progress) -> None:
-        self.spec = spec
-        self.progress = progress
-        self.grants: dict[int, Grant] = {}  # those with a run of it that is not void
-        self.environment: bytes | None = None  # sealed; kept here from its end until the history has it
-        self.fresh: list[Block] = []  # not yet in the history
+    spec: JobSpec
+    progress: Progress
+    grants: dict[int, Grant] = {}  # those with a run of it that is not void
+    environment: bytes | None = None  # sealed; kept here from its end until the history has it
+    fresh: list[Block] = []  # not yet in the history

@@ -1,6 +1,5 @@
 """The job table's data, and the bookkeeping that every change to it shares."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -46,8 +45,8 @@ class State:
         self.grants_on: dict[str, dict[int, Grant]] = {}
         self.dependents: dict[int, dict[int, None]] = {}
         self.environments: dict[bytes, bytes] = {}
-        self.jobs_of: Counter[str] = Counter()
-        self._environment_uses: Counter[bytes] = Counter()
+        self.jobs_of: dict[str, int] = {}
+        self._environment_uses: dict[bytes, int] = {}
 
         self.retired: dict[int, Job] = {}  # settled, and not yet in the history
         self.tokens: dict[tuple[str, str], int] = {}  # of `jobs` and `retired`
@@ -62,11 +61,12 @@ class State:
         progress = job.progress
         self.jobs[progress.id] = job
         self.tokens[progress.user, job.spec.token] = progress.id
-        self.jobs_of[progress.user] += 1
-        self._environment_uses[progress.environment] += 1
+        self.jobs_of[progress.user] = self.jobs_of.get(progress.user, 0) + 1
+        self._environment_uses[progress.environment] = self._environment_uses.get(progress.environment, 0) + 1
         if environment is not None:
             self.environments[progress.environment] = environment
-        self.wait_for(progress, progress.waiting_for)
+        if progress.waiting_for:
+            self.wait_for(progress, progress.waiting_for)
 
     def wait_for(self, progress: Progress, others: tuple[int, ...]) -> None:
         """Let the job wait for these, and no longer for any others."""
@@ -101,9 +101,11 @@ class State:
         progress, count = job.progress, stop - start
         progress.tasks.set(start, stop, new)
         old, new = old & cells.STATE, new & cells.STATE
-        for tally in progress.tally, self.summary.tally:
-            tally[old] -= count
-            tally[new] += count
+        own, total = progress.tally, self.summary.tally
+        own[old] -= count
+        total[old] -= count
+        own[new] += count
+        total[new] += count
         if new == cells.QUEUED and start < progress.cursor:
             progress.cursor = start
         self.touch(job)
@@ -113,8 +115,8 @@ class State:
         self.events.append(Event(self.summary.last_event, self.time, kind, text, job, node))
 
 
-def _count_down(counter: Counter[K], key: K) -> int:
-    counter[key] -= 1
-    if not (left := counter[key]):
-        del counter[key]
+def _count_down(counts: dict[K, int], key: K) -> int:
+    counts[key] = left = counts[key] - 1
+    if not left:
+        del counts[key]
     return left

@@ -4,13 +4,13 @@ import json
 import sqlite3
 from collections.abc import Generator
 from contextlib import closing, contextmanager
-from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from ...protocol.errors import ProtocolError
-from .checkpoint import Checkpoint, DamagedError, Row, pack, unpack
+from .checkpoint import WIDTHS, Checkpoint, DamagedError, Value, pack, unpack
 from .history import History
 from .records import Grant, Job, Node
 from .state import Summary
@@ -57,18 +57,23 @@ _grant = msgspec.msgpack.Decoder(Grant)
 _node = msgspec.msgpack.Decoder(Node)
 
 
-@contextmanager
-def noticing_damage() -> Generator[None]:
+def as_damage(error: Exception) -> DamagedError | None:
     """Tell a file that SQLite cannot read from a disk that is full or failing."""
-    try:
-        yield
-    except UnicodeDecodeError as error:  # SQLite's message quotes a damaged schema
-        raise DamagedError("its schema is unreadable") from error
-    except sqlite3.DatabaseError as error:
+    if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes a damaged schema
+        return DamagedError("its schema is unreadable")
+    if isinstance(error, sqlite3.DatabaseError):
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-            raise DamagedError(str(error)) from error
-        raise
+            return DamagedError(str(error))
+    return error if isinstance(error, DamagedError) else None
+
+
+@contextmanager
+def noticing_damage() -> Generator[None]:
+    try:
+        yield
+    except (UnicodeDecodeError, sqlite3.DatabaseError) as error:
+        raise as_damage(error) or error from None
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
@@ -125,7 +130,7 @@ class Store:
         head = Head(checkpoint.index, self.cluster_id, checkpoint.summary, checkpoint.census)
         with noticing_damage(), self.database:
             self.database.execute("BEGIN")
-            self._insert("head", [(0, pack(head))])
+            self._insert("head", [0, pack(head)])
             for table, rows in checkpoint.rows.items():
                 self._insert(table, rows)
             for table, ids in checkpoint.deleted.items():
@@ -135,16 +140,14 @@ class Store:
             )
             self._prune(checkpoint)
 
-    def _insert(self, table: str, rows: list[Row]) -> None:
-        at = 0
-        while at < len(rows):
+    def _insert(self, table: str, values: list[Value]) -> None:
+        at, width = 0, WIDTHS[table]
+        while at < len(values):
             # Powers of two, so that the few statements stay prepared.
-            count = min(_ROWS_A_STATEMENT, 1 << (len(rows) - at).bit_length() - 1)
-            values = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-            self.database.execute(
-                f"REPLACE INTO {table} VALUES {values}", list(chain(*rows[at : at + count]))
-            )
-            at += count
+            count = min(_ROWS_A_STATEMENT, 1 << ((len(values) - at) // width).bit_length() - 1)
+            blanks = ",".join([f"({','.join('?' * width)})"] * count)
+            self.database.execute(f"REPLACE INTO {table} VALUES {blanks}", values[at : at + count * width])
+            at += count * width
 
     def _delete(self, table: str, ids: list[int | str]) -> None:
         if ids:
@@ -154,11 +157,9 @@ class Store:
 
     def _prune(self, checkpoint: Checkpoint) -> None:
         """Drop the jobs that ended first. Counting is slow, so it waits for a twentieth of a limit."""
-        rows = checkpoint.rows
-        self._unpruned += len(rows["specs"]) * (HISTORY_BYTES // HISTORY_JOBS)
-        self._unpruned += sum(
-            len(data) for part in rows.values() for *_, data in part if isinstance(data, bytes)
-        )
+        self._unpruned += len(checkpoint.rows["specs"]) // WIDTHS["specs"] * (HISTORY_BYTES // HISTORY_JOBS)
+        for table, values in checkpoint.rows.items():
+            self._unpruned += sum(map(len, cast(list[bytes], values[WIDTHS[table] - 1 :: WIDTHS[table]])))
         if self._unpruned < HISTORY_BYTES // 20:
             return
         self._unpruned = 0

@@ -123,11 +123,12 @@ class Table(State):
             if progress.unfinished:
                 progress.ended = None
             elif job_id in self.jobs:
-                if progress.ended is None or progress.concluded:
+                concluded = not progress.tally[cells.SILENT]
+                if progress.ended is None or concluded:
                     progress.ended = self.time
                     state = progress.final_state
                     self.note(state, f"job {job_id} ({progress.name}) ended: {state}", job_id)
-                if progress.concluded:
+                if concluded:
                     self._settle(job)
         return changed.values()
 
@@ -136,7 +137,8 @@ class Table(State):
         for grant in list(job.grants.values()):
             attempts.disown(self, job, grant)
         progress.backoff.clear()
-        self.wait_for(progress, ())
+        if progress.waiting_for:
+            self.wait_for(progress, ())
         self.retire(job)
         for waiter_id in self.dependents.pop(progress.id, ()):
             waiter = self.jobs.get(waiter_id)

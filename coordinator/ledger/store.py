@@ -20,11 +20,12 @@ from .records import Entry, Record
 
 _SETUP = """
     PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA page_size = 1024;  -- most writes are small, and a sync of one block is quicker
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = OFF;
     PRAGMA cache_size = -512;
-    PRAGMA wal_autocheckpoint = 256;
+    PRAGMA wal_autocheckpoint = 512;
     PRAGMA journal_size_limit = 8388608;
     CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
     DELETE FROM records WHERE number < 0;  -- changes nothing, but fails if the file cannot be changed
@@ -41,7 +42,7 @@ class Store:
     """Blocking, and for one thread at a time. A disk that fails raises OSError."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._path = folder, folder / DATABASE
         self._database: sqlite3.Connection | None = None
         self._mark = Mark(folder / EMBEDDED_MARK)
         self._number: int = 0
@@ -61,9 +62,9 @@ class Store:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._number = 0
         self._rows.clear()
-        with _translated(self._folder / DATABASE):
+        with _translated(self._path):
             self._database = sqlite3.connect(
-                self._folder / DATABASE, isolation_level=None, check_same_thread=False, timeout=0
+                self._path, isolation_level=None, check_same_thread=False, timeout=0
             )
             self._database.executescript(_SETUP)
             if (verdict := self._database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -94,7 +95,7 @@ class Store:
             raise RuntimeError("the store is not open")
         number, obsolete = self._number + 1, self._obsolete(record)
         row = (number, stamped(number, _encode(record)))
-        with _translated(self._folder / DATABASE):
+        with _translated(self._path):
             if obsolete:
                 with database:
                     database.execute("BEGIN")

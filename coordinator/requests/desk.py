@@ -126,13 +126,13 @@ class Desk:
                 )
         elif not (unsettled and any(spec.each_node for spec in request.jobs)):
             try:
-                views = self.jobs.enqueue(ask.caller.user, request.jobs)
+                ids = self.jobs.enqueue(ask.caller.user, request.jobs)
             except ImpossibleError:
                 if not unsettled:
                     raise
             else:
                 self._turn.fence()
-                self.waits.answer(session, request.id, views)
+                self.waits.answer(session, request.id, ids)
                 return
         self._parked.append((session, ask, since))
 

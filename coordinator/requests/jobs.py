@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ...protocol import limits, local
 from ...protocol.errors import CoveyError, DeniedError, NotFoundError, RefusedError
 from ...protocol.job import JobSpec
-from ...protocol.views import Explanation, JobView
+from ...protocol.views import Explanation
 from ..dispatch import demand_for
 from ..jobs import attempts, cells, commands, indexes, steering
 from ..jobs.describe import some_of
@@ -46,7 +46,7 @@ class JobRequests:
         found = self._catalog.history.tokens(user, [spec.token for spec in specs])
         return found | {spec.token: id for spec in specs if (id := tokens.get((user, spec.token)))}
 
-    def enqueue(self, user: str, specs: list[JobSpec]) -> list[JobView]:
+    def enqueue(self, user: str, specs: list[JobSpec]) -> list[int]:
         known = self.known(user, specs)
         new = list({spec.token: spec for spec in reversed(specs) if spec.token not in known}.values())[::-1]
         self._check_room(user, len(new))
@@ -60,16 +60,18 @@ class JobRequests:
         for id in wanted:
             if id not in others:
                 raise self._catalog.missing(id)
-        targets = [self._check_fit(user, spec) for spec in new]
-        for spec, nodes in zip(new, targets, strict=True):
-            known[spec.token] = self._add(user, spec, nodes, others)
-        return [self._catalog.view(self._catalog.progress(known[spec.token])) for spec in specs]
+        shapes = [(spec.needs, spec.gang, spec.each_node, spec.queue_anyway) for spec in new]
+        examples = dict(zip(shapes, new, strict=True))
+        targets = {shape: self._check_fit(user, spec) for shape, spec in examples.items()}
+        for spec, shape in zip(new, shapes, strict=True):
+            known[spec.token] = self._add(user, spec, targets[shape], others)
+        return [known[spec.token] for spec in specs]
 
     def _check_room(self, user: str, count: int) -> None:
         if count and self._roster.cluster.shutdown:
             raise RefusedError("the cluster has shut down, because its watchdog client has gone")
         for whose, held, limit in (
-            (f"{user} has", self._table.jobs_of[user], limits.UNFINISHED_JOBS_PER_USER),
+            (f"{user} has", self._table.jobs_of.get(user, 0), limits.UNFINISHED_JOBS_PER_USER),
             ("the cluster has", len(self._table.jobs), limits.UNFINISHED_JOBS),
         ):
             if held + count > limit:
@@ -100,7 +102,8 @@ class JobRequests:
     def _add(self, user: str, spec: JobSpec, targets: tuple[str, ...], others: dict[int, Progress]) -> int:
         id = self._table.summary.last_job + 1
         digest, sealed = self._vault.seal(spec.environment)
-        awaited = [others[other] for other in dict.fromkeys((*spec.after_ok, *spec.after_any))]
+        after = spec.after_ok + spec.after_any
+        awaited = [others[other] for other in dict.fromkeys(after)] if after else ()
         self._turn.do(
             commands.Add(
                 id,
@@ -110,7 +113,7 @@ class JobRequests:
                 digest,
                 None if digest in self._table.environments else sealed,
                 targets,
-                tuple(other.id for other in awaited if not other.concluded),
+                tuple(other.id for other in awaited if not other.concluded) if after else (),
             )
         )
         for other in awaited:

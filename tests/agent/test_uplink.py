@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from covey.agent import uplink as uplinks
+from covey.agent import vigil
 from covey.agent.uplink import Uplink
 from covey.protocol import limits
 from covey.protocol.cluster import Ask, Echo, Greeting, Hello, Pulse, Redirect, Refusal, ToLeader, View
@@ -105,7 +106,7 @@ async def world():
 
 
 async def test_a_newer_leader_is_joined_at_once_and_the_frozen_one_is_heard_no_more(world, monkeypatch):
-    monkeypatch.setattr(uplinks, "_SILENT_PULSES", 10_000)
+    monkeypatch.setattr(vigil, "_SILENT_PULSES", 10_000)
     old, client = await world.answer("a", view(5, "a")), Client()
     world.uplink.ask(client, Show(1, id=9), 1)
     await next_of(Ask, old)

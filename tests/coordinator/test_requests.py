@@ -15,6 +15,7 @@ from covey.coordinator import server
 from covey.coordinator.jobs import indexes
 from covey.coordinator.requests import waits
 from covey.coordinator.requests.catalog import Catalog
+from covey.coordinator.requests.waits import Waits
 from covey.protocol import cluster, limits, local
 from covey.protocol.channel import over_unix
 from covey.protocol.errors import UsageError
@@ -169,6 +170,7 @@ def test_a_fault_ends_the_process_only_if_the_table_may_have_changed(monkeypatch
     lone.settle()
     assert "changed nothing" in lone.reply(99).error.message
     assert not served.failures
+    monkeypatch.setattr(Waits, "answer", lambda *_: 1 / 0)
     served._receive(lone.leader, lone.session, cluster.Ask(ANN, enqueue(job("5"))))
     assert len(served.failures) == 1
 

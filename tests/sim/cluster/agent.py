@@ -8,6 +8,7 @@ from covey.agent.finder import Finder
 from covey.agent.gossip.messages import Hint
 from covey.agent.keeper.control import Condition, Resync
 from covey.agent.relay import Relay
+from covey.agent.vigil import Vigil
 from covey.protocol import cluster
 from covey.protocol.grants import FromKeeper, Inventory
 from covey.protocol.launch import Founding, Peer
@@ -20,7 +21,6 @@ from .wire import End
 _from_leader = msgspec.msgpack.Decoder(cluster.FromLeader)
 _from_keeper = msgspec.msgpack.Decoder(FromKeeper | Condition)
 _REFUSED_PAUSE_S = 2.0
-_SILENT_PULSES = int(cluster.SESSION_TIMEOUT_S / cluster.PULSE_S)
 
 
 class Agent:
@@ -35,7 +35,7 @@ class Agent:
         self._uplink = self._target = self._retirement = None
         self._term, self._leader = 0, ""
         self._refused = False
-        self._pauses = self._silent_pulses = 0
+        self._pauses, self._vigil = 0, Vigil()
         self._keeper = None
         self._keeper_in_session, self._inventories_due = False, 0
 
@@ -112,16 +112,16 @@ class Agent:
             self._pause(self._finder.pause(len(others)))
             return
         end = End(host, self.process, _from_leader, self._take, self._end_session)
-        self._uplink, self._silent_pulses = end.join(accept(host.cluster.hosts[self._target], host.id)), 0
+        self._uplink, self._vigil = end.join(accept(host.cluster.hosts[self._target], host.id)), Vigil()
         end.send(cluster.Hello(host.info, self._boot, host.view.term if host.view else 0, self._unhealthy))
         self.process.after(cluster.PULSE_S, self._keep_alive, end)
 
     def _keep_alive(self, end):
         if end is self._uplink:
-            self._silent_pulses += 1
-            self._send_pulse()
+            if self._vigil.beat(crowded=False):
+                self._send_pulse()
             self.process.after(cluster.PULSE_S, self._keep_alive, end)
-            if self._silent_pulses > _SILENT_PULSES:
+            if self._vigil.expired:
                 self._end_session()
 
     def _send_pulse(self):
@@ -142,7 +142,7 @@ class Agent:
         self._pause(_REFUSED_PAUSE_S if self._refused else self._finder.pause(0))
 
     def _take(self, _, message):
-        self._silent_pulses = 0
+        self._vigil.heard = True
         match message:
             case Reply():
                 self.relay.reply(message)

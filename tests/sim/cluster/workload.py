@@ -143,17 +143,17 @@ class Workload:
         return plan
 
     def enqueue(self, plans):
-        def acknowledged(views):
-            for plan, view in zip(plans, views, strict=True):
-                job = self.judge.books.job(view.id)
+        def acknowledged(ids):
+            for plan, id in zip(plans, ids, strict=True):
+                job = self.judge.books.job(id)
                 require(job and job.spec.token == plan.spec.token, "an acknowledged job is committed")
-                require(plan.id in (None, view.id), "a token makes one job")
+                require(plan.id in (None, id), "a token makes one job")
                 if plan.id is None:
-                    plan.id = view.id
+                    plan.id = id
                     self.acknowledged.append(plan)
 
         self.judge.plans.update((plan.spec.token, plan) for plan in plans)
-        self.ask(plans[0].user, local.Enqueue([plan.spec for plan in plans]), list[JobView], acknowledged)
+        self.ask(plans[0].user, local.Enqueue([plan.spec for plan in plans]), list[int], acknowledged)
 
     def resubmit(self):
         if self.judge.plans:
