@@ -62,11 +62,11 @@ class Trial:
         for node in self._cluster.nodes:
             await client.drain(node.name)
         self._follow(self._cluster.leader())
-        agents = asyncio.create_task(swarm.run())
-        try:
+        async with asyncio.TaskGroup() as tasks:
+            agents = tasks.create_task(swarm.run())
             self._report("all join", await _until(lambda: swarm.connected == self._nodes), "s")
             self._report("idle leader", await self._cores_used(asyncio.sleep(4)), "cores")
-            jobs = asyncio.create_task(self._keep_submitting(slots))
+            jobs = tasks.create_task(self._keep_submitting(slots))
             await self._measure("separate jobs of 2 s", task_s=2.0)
             jobs.cancel()
             while [job async for job in client.jobs(limit=1)]:
@@ -78,9 +78,8 @@ class Trial:
             await array.wait()
             await client.submit(COMMAND, array=range(10_000_000))
             await self._measure("an array of 20 ms tasks", task_s=0.02)
-        finally:
             agents.cancel()
-            os.sched_setaffinity(0, self._cores)
+        os.sched_setaffinity(0, self._cores)
 
     async def _keep_submitting(self, slots: int) -> None:
         submitted = 0

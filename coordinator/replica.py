@@ -21,12 +21,16 @@ from .vault import Vault
 
 CHECKPOINT_S = 1.0
 _CHECKPOINT_JOBS = 2000
-_CHECKPOINT_GRANTS = 10_000
+_CHECKPOINT_GRANTS = 50_000
+_CHECKPOINT_NODES = 2000  # for each second between two, since a checkpoint holds every node of an array
 _CHECKPOINT_BYTES = 16 << 20
 _IDLE_ENTRIES = 1000  # of fences, which change nothing, before they earn a checkpoint
 _FENCE_BYTES = 16
 _SPARE_PEERS = 256
 _PREPARING_STEPS = 500  # a turn; a long one would cost a new leader its majority
+# The interpreter's collections pause for longer in a large table, and a new leader must let every node in.
+_PATIENCE_S_A_RECORD = 5e-6
+_PATIENCE_S_A_NODE = 2e-4
 _CENSUS_S = 0.05  # between two counts, for each thousand jobs and grants that they go through
 
 
@@ -75,6 +79,13 @@ class Replica:
         self._cut_at = float("-inf")
         self.checkpoint_wanted = False
 
+    @property
+    def patience(self) -> float:
+        if (table := self.table) is None:
+            return 0.0
+        records = len(table.jobs) + len(table.retired) + len(table.grants)
+        return records * _PATIENCE_S_A_RECORD + len(table.nodes) * _PATIENCE_S_A_NODE
+
     def loaded(self, table: Table, index: int, history: History) -> None:
         self._trim(index)
         for _, entry in self._tail:
@@ -94,7 +105,7 @@ class Replica:
         if self.leader:
             proposal, self._founded = self._proposals.popleft(), True
             self._work.effects += proposal.effects
-            if granted := sum(isinstance(message, grants.Grant) for _, message in proposal.effects):
+            if granted := [type(message) for _, message in proposal.effects].count(grants.Grant):
                 self.meters.dispatch_latency.observe(now - proposal.at, granted)
             if proposal.checkpoint:
                 proposal.checkpoint.index, self._work.checkpoint = index, proposal.checkpoint
@@ -194,7 +205,9 @@ class Replica:
         ):
             return self._cut_at
         only_fences = self._tail_bytes <= len(self._tail) * _FENCE_BYTES and not self.table.unsaved.jobs
-        return None if only_fences and len(self._tail) < _IDLE_ENTRIES else self._cut_at + CHECKPOINT_S
+        if only_fences and len(self._tail) < _IDLE_ENTRIES:
+            return None
+        return self._cut_at + CHECKPOINT_S * max(len(self.table.nodes) / _CHECKPOINT_NODES, 1)
 
     def is_saving(self, checkpoint: Checkpoint) -> bool:
         """False once the table that it was cut from has been dropped."""

@@ -11,6 +11,7 @@ import msgspec
 from ..protocol import cluster, limits, local
 from ..protocol.channel import Channel
 from ..protocol.errors import CoveyError, UnavailableError
+from ..protocol.grants import Recorded
 from ..protocol.launch import Figures, Launch, Leadership, Peers
 from ..protocol.link import Link
 from . import rules
@@ -88,6 +89,10 @@ class Server:
     @property
     def checkpoint(self) -> int:
         return self._replica.saved_index
+
+    @property
+    def patience(self) -> float:
+        return self._replica.patience
 
     def commit(self, index: int, entry: bytes) -> None:
         self._replica.commit(index, entry, time.monotonic())
@@ -188,6 +193,7 @@ class Server:
 
     def _deliver(self, effects: list[Effect]) -> None:
         used: dict[Channel, None] = {}
+        crowded = len(self._channels) > cluster.CROWD_NODES
         for session, message in effects:
             if channel := self._channels.get(session):
                 if message is None or (channel not in used and channel.backlog > _BACKLOG_BYTES):
@@ -195,7 +201,8 @@ class Server:
                     channel.abort()
                 else:
                     channel.queue(message)
-                    used[channel] = None
+                    if not (crowded and isinstance(message, Recorded)):  # It can go with the next message.
+                        used[channel] = None
         # A turn ends with what others wait for: its grants, and the news of jobs that have ended.
         for channel in reversed(used):
             channel.flush()

@@ -110,6 +110,8 @@ def record(state: State, command: Record) -> None:
             state.touch(job)
     if command.closed:
         del state.grants[grant.id], state.grants_on[grant.node][grant.id]
+        if grant.id > state.unsaved.last_grant:
+            state.unsaved.grants.remove(grant.id)
 
 
 def _split(runs: list[Run], count: int) -> tuple[list[Run], list[Run]]:

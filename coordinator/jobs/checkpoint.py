@@ -60,7 +60,7 @@ class Checkpoint:
 
 def cut(state: State) -> Checkpoint:
     """Take everything that has changed. The work is in proportion to that, not to the table."""
-    unsaved, state.unsaved = state.unsaved, Unsaved()
+    unsaved, state.unsaved = state.unsaved, Unsaved(state.summary.last_grant)
     rows: dict[str, list[Value]] = {table: [] for table in WIDTHS}
     jobs, specs, blocks, events = rows["jobs"], rows["specs"], rows["blocks"], rows["events"]
     blocks_of: dict[int, int] = {}

@@ -26,6 +26,7 @@ class Summary(msgspec.Struct):
 class Unsaved:
     """What has changed since the last checkpoint was cut."""
 
+    last_grant: int  # as it was then. A later grant that has closed again is no change
     jobs: dict[int, Job] = field(default_factory=dict[int, Job])
     specs: set[int] = field(default_factory=set[int])
     environments: dict[bytes, bytes] = field(default_factory=dict[bytes, bytes])
@@ -51,7 +52,7 @@ class State:
         self.retired: dict[int, Job] = {}  # settled, and not yet in the history
         self.tokens: dict[tuple[str, str], int] = {}  # of `jobs` and `retired`
         self.events: list[Event] = []  # not yet in the history
-        self.unsaved = Unsaved()
+        self.unsaved = Unsaved(summary.last_grant)
 
         # Whoever applies a command takes these afterwards.
         self.touched: dict[int, Job] = {}

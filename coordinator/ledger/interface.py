@@ -29,6 +29,11 @@ class Machine(Protocol):
         """The index up to which the machine is durable by itself. `commit` resumes after it."""
         ...
 
+    @property
+    def patience(self) -> float:
+        """Seconds of silence that the machine's size should add to what a leader is forgiven."""
+        ...
+
     def commit(self, index: int, entry: bytes) -> None:
         """The next committed entry. Indexes rise, perhaps with gaps."""
 

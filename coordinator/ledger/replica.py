@@ -77,6 +77,7 @@ class Replica:
     def tick(self, now: float, late: float = 0.0, busy: float = 0.0) -> None:
         """The deadline has come. The timer was `late`, and this node used `busy` CPU seconds meanwhile."""
         timing = self.raft.timing
+        timing.patience = self._machine.patience
         # A long stall that this node did not spend working was an outage, and says nothing of the next.
         timing.note_stall(late if late < timing.timeout(now) else min(late, busy), now)
         self.raft.stalled(late, now)

@@ -11,6 +11,7 @@ class Timing:
     def __init__(self) -> None:
         self.round_trip = 0.0
         self.sync = 0.0
+        self.patience = 0.0  # the machine's
         self._stall = 0.0
         self._stalled_at = 0.0
 
@@ -31,7 +32,7 @@ class Timing:
 
     def timeout(self, now: float) -> float:
         """The silence after which a leader is given up."""
-        silence = max(TIMEOUT_S_MIN, HEARTBEAT_S + 3 * self._recent_stall(now))
+        silence = max(TIMEOUT_S_MIN + self.patience, HEARTBEAT_S + 3 * self._recent_stall(now))
         return min(silence + 2 * self.vote, TIMEOUT_S_MAX)
 
     def _recent_stall(self, now: float) -> float:

@@ -45,6 +45,10 @@ class ListMachine:
         return [entry for _, entry in self.applied]
 
     @property
+    def patience(self):
+        return 0.0
+
+    @property
     def checkpoint(self):
         return self.saved[-1][0] if self.saved else 0
 

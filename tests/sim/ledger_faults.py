@@ -38,6 +38,10 @@ class DigestMachine:
         self.pending = deque()
 
     @property
+    def patience(self):
+        return 0.0
+
+    @property
     def checkpoint(self):
         return self.saved[0]
 

@@ -91,6 +91,10 @@ class Coordinator:
     # The ledger's calls
 
     @property
+    def patience(self):
+        return self.replica.patience
+
+    @property
     def checkpoint(self):
         return self.replica.saved_index
 
