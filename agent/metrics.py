@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..protocol.connections import Connections
 from ..protocol.launch import Figures
 from ..protocol.link import bind
 from ..protocol.node import Liveness
@@ -85,7 +86,7 @@ class MetricsServer:
         self._snapshot = snapshot
         self._members = members
         self._server: asyncio.Server | None = None
-        self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}  # oldest first
+        self._connections = Connections(self._serve, CONNECTIONS)
         self._turn = asyncio.Lock()
         self._ration = Ration()
         self._pages = {b"/metrics": self._metrics, b"/healthz": self._health, b"/targets": self._targets}
@@ -94,27 +95,14 @@ class MetricsServer:
         """An empty host means all addresses. Raises OSError."""
         listening = bind(host, port, socket.SOCK_STREAM)
         self.port = listening.getsockname()[1]
-        self._server = await asyncio.start_server(self._accept, sock=listening, limit=REQUEST_BYTES)
+        self._server = await asyncio.start_server(
+            self._connections.accept, sock=listening, limit=REQUEST_BYTES
+        )
 
     def close(self) -> None:
         if self._server:
             self._server.close()
-        for task in list(self._connections):
-            self._drop(task)
-
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # The oldest makes way, so that idle connections cannot shut out a scrape.
-        if len(self._connections) >= CONNECTIONS:
-            self._drop(next(iter(self._connections)))
-        task = asyncio.create_task(self._serve(reader, writer))
-        self._connections[task] = writer
-        task.add_done_callback(self._drop)
-
-    def _drop(self, task: asyncio.Task[None]) -> None:
-        if writer := self._connections.pop(task, None):
-            writer.transport.abort()
-        if not task.done():
-            task.cancel()
+        self._connections.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, EOFError):  # a time-out is an OSError

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ import psutil
 
 from covey.client import Cluster as Client
 from tests.cluster import Cluster, Node
+
+from .cgroups import delegated_keepers
 
 PEERS = Path(os.environ.get("PEERS", Path(__file__).parents[2] / "shared/peers"))
 
@@ -49,10 +51,13 @@ def scratch_cluster(**options: Any) -> Generator[Cluster]:
 
 
 @contextmanager
-def two_slots(options: Sequence[object] = ()) -> Generator[tuple[Cluster, Client]]:
+def two_slots(options: Sequence[object] = (), cgroups: bool = False) -> Generator[tuple[Cluster, Client]]:
     """Three voters. Two of them offer one CPU each, as the peers' two workers do. Warmed up, as they are."""
     first, second = sorted(os.sched_getaffinity(0))[:2]
-    with scratch_cluster() as cluster:
+    with (
+        scratch_cluster() as cluster,
+        delegated_keepers(cluster, ["node1", "node2"]) if cgroups else nullcontext(),
+    ):
         nodes = cluster.start(3, options, {"node1": ["--cpuset", first], "node2": ["--cpuset", second]})
         with Client(nodes[0].dir) as client:
             client.drain("node3")

@@ -32,6 +32,12 @@ async def _until(done: Callable[[], object]) -> float:
     return time.monotonic() - began
 
 
+async def _seconds(work: Awaitable[object]) -> float:
+    began = time.monotonic()
+    await work
+    return time.monotonic() - began
+
+
 def _pin(cluster: Cluster, leader: Node, cores: list[int]) -> psutil.Process:
     coordinator = psutil.Process(leader.pid("coordinator"))
     for process in psutil.Process(), *(each for node in cluster.nodes for each in processes_of(node)):
@@ -66,6 +72,10 @@ class Trial:
             agents = tasks.create_task(swarm.run())
             self._report("all join", await _until(lambda: swarm.connected == self._nodes), "s")
             self._report("idle leader", await self._cores_used(asyncio.sleep(4)), "cores")
+            self._report("usage", 1000 * await _seconds(client.usage()), "ms")
+            swarm.task_s = 0.0
+            everywhere = await client.submit(COMMAND, each_node=True)
+            self._report("--each-node", await _seconds(everywhere.wait()), "s")
             jobs = tasks.create_task(self._keep_submitting(slots))
             await self._measure("separate jobs of 2 s", task_s=2.0)
             jobs.cancel()
@@ -82,7 +92,7 @@ class Trial:
         os.sched_setaffinity(0, self._cores)
 
     async def _keep_submitting(self, slots: int) -> None:
-        submitted = 0
+        submitted = self._swarm.recorded
         while True:
             await _until(lambda: submitted - self._swarm.recorded < 1.1 * slots)  # noqa: B023
             submitted += len(await self._client.submit_many([COMMAND] * 1000))

@@ -12,11 +12,19 @@ from covey.agent.keeper.pool import IDLE_S
 from covey.client import Cluster as Client
 from tests.cluster import COVEY, Cluster
 
+from . import cgroups
 from .harness import Figures, Settings, median_ms, peer, scratch_cluster, seconds, two_slots
 
 TRUE = ["/bin/true"]
 ARRAY = "array, output discarded"
-VARIANTS = ("array, output kept", "array with --each", "array as another user", "array on etcd")
+VARIANTS = (
+    "array, output kept",
+    "array with --each",
+    "array as another user",
+    "array on etcd",
+    "array with cgroups",
+)
+RESTED = ("one task after a rest of 12 s", "the first task on a node")
 
 
 def rate(tasks: int, run: Callable[[], int]) -> float:
@@ -75,7 +83,9 @@ def _covey(figures: Figures, tasks: int) -> None:
         figures.add("python -c pass", _whole_process(cluster, sys.executable, "-c", "pass"))
         figures.add("covey submit true", _whole_process(cluster, *COVEY, "submit", "true"))
         time.sleep(IDLE_S + 2)
-        figures.add("one task on an idle node", 1000 * seconds(lambda: client.submit(TRUE).wait()))
+        figures.add(RESTED[0], 1000 * seconds(lambda: client.submit(TRUE).wait()))
+        client.resume("node3")
+        figures.add(RESTED[1], 1000 * seconds(lambda: client.submit(TRUE, node="node3").wait()))
 
 
 def _on_etcd(tasks: int) -> float:
@@ -94,12 +104,18 @@ def run(settings: Settings) -> None:
     for _ in range(settings.runs):
         figures.add("bare loop", peer(settings, "schedulers.py", "floor").get("tasks_per_s"))
         _covey(figures, settings.tasks)
+        if cgroups.available():
+            with two_slots(cgroups=True) as (_, client):
+                figures.add(VARIANTS[4], array_rate(client, settings.tasks, output=os.devnull))
         if settings.peers:
             figures.add(VARIANTS[3], _on_etcd(settings.tasks))
         for name, words in ("HyperQueue", ["hyperqueue"]), ("Ray", ["ray"]):
             found = peer(settings, "schedulers.py", *words)
             figures.add(name, found.get("tasks_per_s"))
             figures.add(f"{name}, one task", found.get("api_roundtrip_ms"))
+        figures.add(
+            "Slurm's srun", peer(settings, "schedulers.py", "slurm", "--tasks", 2).get("roundtrip_ms")
+        )
     for name in "bare loop", "HyperQueue", "Ray":
         figures.show(name, "tasks/s")
     figures.show(ARRAY, "tasks/s", "HyperQueue", "bare loop")
@@ -107,8 +123,8 @@ def run(settings: Settings) -> None:
         figures.show(name, "tasks/s", ARRAY)
     for name in "separate jobs, submit_many", "separate jobs, submit in a loop":
         figures.show(name, "jobs/s", "Ray")
-    for name in "HyperQueue, one task", "Ray, one task", "one task on an idle node", "python -c pass":
+    for name in "HyperQueue, one task", "Ray, one task", *RESTED, "python -c pass", "Slurm's srun":
         figures.show(name, "ms")
     figures.show("one task, connected client", "ms", "Ray, one task")
-    for name in "covey run true", "covey submit true":
-        figures.show(name, "ms", "python -c pass")
+    figures.show("covey run true", "ms", "python -c pass", "Slurm's srun")
+    figures.show("covey submit true", "ms", "python -c pass")

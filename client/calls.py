@@ -7,7 +7,7 @@ from ..protocol.errors import CoveyError, NotFoundError, UnavailableError, from_
 from . import submission
 from .errors import SilenceError, TimedOutError, UnknownOutcomeError
 from .records import Event, Explanation, JobDetail, JobInfo, Node, NodeUsage, Status, Task
-from .steps import NOW, ask
+from .steps import AGENT, NOW, Receive, ask
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 FOREVER = float("inf")
 _LOCAL_PATIENCE_S = 15.0  # for what the agent answers by itself
 _BATCH_ENVIRONMENT_BYTES = 16 << 20  # each job goes to the leader with a copy of the environment
+_ASKED_FREELY = 500  # jobs
+_ROUND_S_A_JOB = 2e-5
 _TIMEOUT_GRACE_S = 2.0  # the leader keeps a wait's time; the client steps in only when none answers
 
 
@@ -135,6 +137,7 @@ def _endings(jobs: Iterable[JobRef], timeout: float | None, at_first: bool) -> L
     deadline = yield from _deadline(timeout)
     waiting = list(dict.fromkeys(map(int, jobs)))
     while waiting:
+        asked = yield NOW
         reply = yield from _ask_until({"op": "wait", "jobs": waiting, "any": at_first}, deadline)
         ended: dict[int, TaskState] = dict(reply or ())
         waiting = [job for job in waiting if job not in ended]
@@ -142,6 +145,9 @@ def _endings(jobs: Iterable[JobRef], timeout: float | None, at_first: bool) -> L
         yield list(ended.items())
         if waiting and late and len(ended) < limits.WAIT_ROWS:
             raise _timed_out(waiting)
+        if at_first and len(waiting) > _ASKED_FREELY and len(ended) < limits.WAIT_ROWS:
+            # Each round names every job that is left, so a long list lets more of them end between two.
+            yield Receive(AGENT, min(asked + len(waiting) * _ROUND_S_A_JOB, deadline) - (yield NOW))
 
 
 def collect(listing: Listing[_T]) -> Call[list[_T]]:

@@ -20,7 +20,7 @@ from . import processes
 
 log = logging.getLogger(__name__)
 
-_MOUNT = "/sys/fs/cgroup"
+_MOUNTS = "/sys/fs/cgroup", "/sys/fs/cgroup/unified"  # the second where version 1 has the controllers
 _ACCOUNTED_S = 0.05  # For a shorter task, the shepherd's own use would outweigh any gain over rusage.
 _REUSABLE_PEAK_BYTES = 16 << 20
 
@@ -33,6 +33,15 @@ def write(path: str, value: object) -> None:
 def _counter(path: str, name: bytes) -> int:
     words = processes.read(path).split()
     return int(words[words.index(name) + 1]) if name in words else 0
+
+
+def own_cgroup() -> str | None:
+    """This process's folder in the version 2 tree."""
+    lines = processes.read("/proc/self/cgroup").decode().splitlines()
+    paths = [
+        mount + line.removeprefix("0::") for line in lines if line.startswith("0::/") for mount in _MOUNTS
+    ]
+    return next((path for path in paths if os.path.exists(f"{path}/cgroup.controllers")), None)
 
 
 class Cell(Struct):
@@ -104,10 +113,8 @@ class Cgroups(Struct):
     @classmethod
     def claim(cls, delegated: bool) -> Self | None:
         """Set up the keeper's cgroup, if it is delegated (by its marks, or as told) and holds nobody else."""
-        own = processes.read("/proc/self/cgroup").decode().splitlines()
-        if len(own) != 1 or not own[0].startswith("0::/"):
+        if (root := own_cgroup()) is None:
             return None
-        root = _MOUNT + own[0].removeprefix("0::")
         alone = processes.read(f"{root}/cgroup.procs").split() == [b"%d" % os.getpid()]
         if not alone or not (delegated or _is_marked_delegated(root)):
             return None

@@ -14,7 +14,8 @@ from .member import Member
 from .nursery import Nursery
 from .orders import Dismiss, Order
 
-IDLE_S = 10.0
+IDLE_S = 10.0  # of a shepherd
+HIBERNATE_AFTER_S = 120.0
 _SWEEP_S = 0.005
 _SWEEP_S_MAX = 1.0
 
@@ -192,7 +193,7 @@ class Pool:
             if self._hibernation:
                 self._hibernation.cancel()
             self._hibernation = self._loop.call_later(
-                max(self._used_at + IDLE_S - processes.now(), 0), self._hibernate
+                max(self._used_at + HIBERNATE_AFTER_S - processes.now(), 0), self._hibernate
             )
         if member.pid and not member.dismissed:
             self._loop.run_in_executor(None, self._nursery.remove_scratch, member.pid)

@@ -12,6 +12,8 @@ from urllib.parse import parse_qsl
 
 import h11
 
+from ...protocol.connections import Connections
+
 CONNECTIONS = 128
 REQUEST_BYTES = 64 << 10  # other programs on localhost share their cookies with every port
 IDLE_S = 30.0
@@ -59,38 +61,23 @@ def refusal(status: int, message: str) -> Response:
 class Server:
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
-        self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}  # longest idle first
+        self._connections = Connections(self._converse, CONNECTIONS)
 
     async def serve(self, listening: socket.socket) -> None:
         """Until it is cancelled."""
-        server = await asyncio.start_server(self._accept, sock=listening)
+        server = await asyncio.start_server(self._connections.accept, sock=listening)
         try:
             await asyncio.Event().wait()
         finally:
             server.close()
-            for task in list(self._connections):
-                self._drop(task)
-
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._connections) >= CONNECTIONS:  # Idle connections must not shut the browser out.
-            self._drop(next(iter(self._connections)))
-        task = asyncio.create_task(self._converse(reader, writer))
-        self._connections[task] = writer
-        task.add_done_callback(self._drop)
-
-    def _drop(self, task: asyncio.Task[None]) -> None:
-        if writer := self._connections.pop(task, None):
-            writer.transport.abort()
-        if not task.done():
-            task.cancel()
+            self._connections.close()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         http = h11.Connection(h11.SERVER, REQUEST_BYTES)
         with contextlib.suppress(OSError):  # a time-out is one
             try:
                 while request := await _receive(http, reader):
-                    if (task := asyncio.current_task()) in self._connections:
-                        self._connections[task] = self._connections.pop(task)
+                    self._connections.note_use()
                     await _send(http, writer, await self._handler(request), request.method == "HEAD")
                     if http.our_state is not h11.DONE:
                         break

@@ -1,6 +1,7 @@
 """Finds jobs, tasks and events, whether they are in memory or in the history."""
 
 import heapq
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import chain, islice
 
@@ -93,13 +94,14 @@ class Catalog:
         after = min(request.after or (newest << 62), 1 << 62)
         table, which = self._table, request.which
         if which == "ended":
-            candidates = self.ended_in_memory()
+            ids = sorted(self.ended_in_memory())
         else:
-            candidates = chain(table.jobs, table.retired if which == "all" else ())
-        ids = (id for id in candidates if (id < after if newest else id > after))
+            ids = sorted(chain(table.jobs, table.retired) if which == "all" else table.jobs)
         recent = (
             progress
-            for id in sorted(ids, reverse=newest)
+            for id in (
+                reversed(ids[: bisect_left(ids, after)]) if newest else ids[bisect_right(ids, after) :]
+            )
             if (job := self.in_memory(id)) and request.user in (None, (progress := job.progress).user)
             if request.name in (None, progress.name)
             and which != ("unfinished" if progress.ended else "ended")

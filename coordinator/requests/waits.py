@@ -14,7 +14,7 @@ from ..turn import Session, Turn
 
 EVENTS = 0  # stands in for a job id: any new event wakes these
 _RESULT_BYTES = limits.MESSAGE_BYTES - 1024  # leaves room for the reply around it
-_ROWS_A_STEP = 16
+_ROWS_A_STEP = 15  # the most that msgpack gives a header of one byte
 _encode = msgspec.msgpack.Encoder().encode
 
 # Gives the answer, or None to go on waiting. It gets the jobs that changed, and whether time is up.
@@ -23,12 +23,15 @@ Check = Callable[[list[Job], bool], object | None]
 
 def _encode_result(result: object) -> bytes:
     """Refuses what no message can carry, and a list as soon as that shows."""
-    rows = cast(list[object], result) if isinstance(result, list) else []
-    size = 0
+    if not isinstance(result, list):
+        _check_size(len(data := _encode(result)))
+        return data
+    rows = cast(list[object], result)
+    encoded = bytearray(b"\xdd" + len(rows).to_bytes(4))  # an array of that length
     for at in range(0, len(rows), _ROWS_A_STEP):
-        _check_size(size := size + len(_encode(rows[at : at + _ROWS_A_STEP])))
-    _check_size(len(data := _encode(rows or cast(object, result))))
-    return data
+        encoded += memoryview(_encode(rows[at : at + _ROWS_A_STEP]))[1:]
+        _check_size(len(encoded))
+    return bytes(encoded)
 
 
 def _check_size(size: int) -> None:

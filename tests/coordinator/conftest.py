@@ -1,6 +1,5 @@
 import pytest
 
-from covey.client import Cluster as Client
 from tests.cluster import Cluster
 from tests.host.machines import flat_machine
 
@@ -18,12 +17,3 @@ def cluster(tmp_path_factory):
         each = {"node1": ["--label", "rack=a", "--resource", "licence=1"], "node2": ["--label", "rack=a"]}
         started.start(3, imagined(root), each)
         yield started
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster.nodes[0].dir) as connected:
-        yield connected
-        unfinished = [job.id for job in connected.jobs()]
-        connected.control("cancel", unfinished)
-        connected.wait_all(unfinished)

@@ -1,6 +1,5 @@
 import pytest
 
-from covey.client import Cluster as Client
 from tests.cluster import Cluster
 from tests.web.serving import machine, serving
 
@@ -12,15 +11,6 @@ def cluster(tmp_path_factory):
     with Cluster(root) as started:
         started.start(3, machine(root / "machine", 2, 4, 2), each={"node3": ["--cpuset", "1-15"]})
         yield started
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster.nodes[0].dir) as connected:
-        yield connected
-        unfinished = [job.id for job in connected.jobs()]
-        connected.control("cancel", unfinished)
-        connected.wait_all(unfinished)
 
 
 @pytest.fixture(scope="package")
