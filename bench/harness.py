@@ -16,9 +16,8 @@ from typing import Any
 import psutil
 
 from covey.client import Cluster as Client
+from tests.cgroups import delegated_keepers
 from tests.cluster import Cluster, Node
-
-from .cgroups import delegated_keepers
 
 PEERS = Path(os.environ.get("PEERS", Path(__file__).parents[2] / "shared/peers"))
 

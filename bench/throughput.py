@@ -1,5 +1,6 @@
 """Tasks a second and round trips on two CPU slots, in turn with the peers."""
 
+import asyncio
 import os
 import pwd
 import subprocess
@@ -9,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from covey.agent.keeper.pool import IDLE_S
+from covey.client import AsyncCluster
 from covey.client import Cluster as Client
+from tests import cgroups
 from tests.cluster import COVEY, Cluster
 
-from . import cgroups
 from .harness import Figures, Settings, median_ms, peer, scratch_cluster, seconds, two_slots
 
 TRUE = ["/bin/true"]
@@ -53,6 +55,15 @@ def _separate_jobs(client: Client, tasks: int, at_once: bool) -> float:
     return rate(tasks, run)
 
 
+def _concurrent_jobs(cluster: Cluster, tasks: int) -> float:
+    async def run() -> int:
+        async with AsyncCluster(cluster.nodes[0].dir) as client:
+            jobs = await asyncio.gather(*(client.submit(TRUE) for _ in range(tasks)))
+            return list((await client.wait_all(jobs)).values()).count("succeeded")
+
+    return rate(tasks, lambda: asyncio.run(run()))
+
+
 def _as_nobody(cluster: Cluster, tasks: int) -> float:
     os.seteuid(pwd.getpwnam("nobody").pw_uid)
     try:
@@ -77,6 +88,7 @@ def _covey(figures: Figures, tasks: int) -> None:
         if os.geteuid() == 0:
             figures.add(VARIANTS[2], _as_nobody(cluster, tasks))
         figures.add("separate jobs, submit_many", _separate_jobs(client, tasks, at_once=True))
+        figures.add("separate jobs, concurrent submits", _concurrent_jobs(cluster, tasks))
         figures.add("separate jobs, submit in a loop", _separate_jobs(client, tasks // 5, at_once=False))
         figures.add("one task, connected client", median_ms(lambda: client.submit(TRUE).wait()))
         figures.add("covey run true", _whole_process(cluster, *COVEY, "run", "true"))
@@ -121,8 +133,8 @@ def run(settings: Settings) -> None:
     figures.show(ARRAY, "tasks/s", "HyperQueue", "bare loop")
     for name in VARIANTS:
         figures.show(name, "tasks/s", ARRAY)
-    for name in "separate jobs, submit_many", "separate jobs, submit in a loop":
-        figures.show(name, "jobs/s", "Ray")
+    for name in "submit_many", "concurrent submits", "submit in a loop":
+        figures.show(f"separate jobs, {name}", "jobs/s", "Ray")
     for name in "HyperQueue, one task", "Ray, one task", *RESTED, "python -c pass", "Slurm's srun":
         figures.show(name, "ms")
     figures.show("one task, connected client", "ms", "Ray, one task")

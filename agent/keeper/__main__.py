@@ -14,6 +14,7 @@ import msgspec
 import uvloop
 
 from ...protocol.errors import CoveyError
+from ...protocol.heap import return_large_blocks
 from . import processes
 from .daemon import Estate, Keeper, found
 
@@ -50,6 +51,7 @@ def main(arguments: list[str]) -> None:
         sys.exit(__doc__)
     logging.basicConfig(format="%(asctime)s keeper: %(message)s")
     processes.set_name(b"covey-keeper")
+    return_large_blocks(2 << 20, spare=8 << 20)  # Output passes a megabyte at a time.
     folder, option = os.path.abspath(arguments[0]), "".join(arguments[1:])
     try:
         if option.startswith("--resume="):

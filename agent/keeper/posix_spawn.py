@@ -4,6 +4,7 @@
 converts the whole environment for every task.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -12,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from .processes import libc
 
 _SET_GROUP, _SET_DEFAULT_SIGNALS, _SET_SIGNAL_MASK, _SET_SESSION = 0x02, 0x04, 0x08, 0x80
+_SET_SCHEDULER = 0x20
 _OPAQUE_BYTES = 512  # more than any libc's attributes or file actions take
 _SIGNAL_SET_BYTES = 128
 
@@ -21,16 +23,33 @@ def _check(code: int) -> None:
         raise OSError(code, os.strerror(code))
 
 
+_POLICY = os.sched_getscheduler(0)
+
+
+def _give_way(attributes: ctypes.Array[ctypes.c_char]) -> bool:
+    """Let this process interrupt no other when it wakes, if those that it starts can be spared that.
+
+    It would interrupt each of them at its `execve`, only to wait for it, and that slows a short one.
+    """
+    if _POLICY == os.SCHED_OTHER and not libc.posix_spawnattr_setschedpolicy(attributes, _POLICY):
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            return True
+    return False
+
+
+@functools.cache
 def _attributes(flags: int) -> ctypes.Array[ctypes.c_char]:
     attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
     _check(libc.posix_spawnattr_init(attributes))
+    if _give_way(attributes):
+        flags |= _SET_SCHEDULER
     _check(libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * _SIGNAL_SET_BYTES))
     _check(libc.posix_spawnattr_setsigmask(attributes, bytes(_SIGNAL_SET_BYTES)))
     _check(libc.posix_spawnattr_setflags(attributes, flags | _SET_DEFAULT_SIGNALS | _SET_SIGNAL_MASK))
     return attributes
 
 
-_OWN_GROUP, _OWN_SESSION = _attributes(_SET_GROUP), _attributes(_SET_SESSION)
 _pid = ctypes.pointer(ctypes.c_int())
 
 
@@ -92,6 +111,7 @@ def spawn(
 
     `streams` maps its descriptors to ours. With the path of a `terminal`, it leads a session on that.
     """
-    actions, attributes = _actions(tuple(streams.items()), terminal), _OWN_SESSION if terminal else _OWN_GROUP
+    actions = _actions(tuple(streams.items()), terminal)
+    attributes = _attributes(_SET_SESSION if terminal else _SET_GROUP)
     _check(libc.posix_spawn(_pid, path, actions.buffer, attributes, _arguments(argv), environment.array))
     return _pid[0]

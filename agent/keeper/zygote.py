@@ -12,6 +12,7 @@ import sys
 
 import msgspec
 
+from ...protocol.heap import return_large_blocks
 from . import processes
 from .orders import Hatch
 from .shepherd import Shepherd
@@ -51,6 +52,7 @@ def _hatch(request: Hatch, orders: int, news: int) -> None:
 def main() -> None:
     _reset_inheritance(int(sys.argv[1]))
     processes.set_name(b"covey-zygote")
+    return_large_blocks(spare=4 << 20)
     keeper = socket.socket(fileno=0)
     gc.freeze()  # A collection in a shepherd would copy every page.
     while True:

@@ -116,6 +116,14 @@ def test_many_jobs_go_in_batches_and_list_in_pages(client, monkeypatch):
     assert newest[0].priority == 7
 
 
+def test_a_long_list_is_followed_to_its_end_or_its_time_out(client):
+    *jobs, held = client.submit_many([["true"]] * 1200 + [(["true"], {"hold": True})])
+    assert sorted(client.as_completed(jobs)) == [(job.id, "succeeded") for job in jobs]
+    waiting = client.submit_many([["true"]] * 600, hold=True)
+    with pytest.raises(TimedOutError, match="600 more"):
+        list(client.as_completed([jobs[0], held, *waiting], timeout=0.05))
+
+
 def test_hold_release_cancel_and_retry(client):
     job = client.submit(["true"], array=[1, 2], hold=True)
     with pytest.raises(TimedOutError):

@@ -93,6 +93,8 @@ async def test_a_clean_start(node):
     assert (await node.run(node.job(["ls", "/proc/self/fd"])))[1].split() == [b"0", b"1", b"2", b"3"]
     _, printed = await node.run(node.job("umask; pwd; cat; ulimit -n", umask=0o027))
     assert printed.decode().split() == ["0027", str(node.folder), "1024"]
+    _, printed = await node.run(node.job(["cut", "-d", " ", "-f", "41", "/proc/self/stat"]))
+    assert int(printed) == os.sched_getscheduler(0)
 
 
 async def test_commands_are_found_as_a_shell_finds_them(node, tmp_path):

@@ -20,7 +20,7 @@ def available() -> bool:
 @contextmanager
 def delegated_keepers(cluster: Cluster, names: list[str]) -> Generator[None]:
     """Nodes of these names that start meanwhile take the keepers over. Ends the cluster."""
-    top, keepers = Path(f"{own_cgroup()}/covey-bench-{os.getpid()}"), list[subprocess.Popen[bytes]]()
+    top, keepers = Path(f"{own_cgroup()}/covey-test-{os.getpid()}"), list[subprocess.Popen[bytes]]()
     try:
         for name in names:
             (top / name).mkdir(parents=True)
