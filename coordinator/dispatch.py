@@ -14,7 +14,7 @@ from .jobs import cells, commands, indexes
 from .jobs.attempts import BACKOFF_S_MAX
 from .jobs.describe import some_of
 from .jobs.records import Grant, Job
-from .placement.scheduler import Demand, Placement, Scheduler
+from .placement.scheduler import Demand, Placement, Scheduler, Targets
 from .roster import Roster
 from .turn import Turn
 from .vault import Vault
@@ -60,19 +60,12 @@ class Dispatcher:
         self._since: dict[int, float] = {}  # the jobs that may start tasks, and since when
         self._wakes: dict[int, float] = {}
         self._declines_checked: dict[int, int] = {}
+        self._targets: dict[int, tuple[Targets, int]] = {}  # with `Job.requeues`, as it was then
         self._paces: dict[Hashable, _Pace] = {}
 
     def demand(self, job: Job) -> Demand:
         progress, spec = job.progress, job.spec
-        only = None
-        if spec.each_node:
-            runs = progress.tasks.runs(0, progress.tasks.size)
-            queued = (
-                progress.targets[start:stop]
-                for start, stop, cell in runs
-                if cell & cells.STATE == cells.QUEUED
-            )
-            only = frozenset(node for nodes in queued for node in nodes)
+        only = (self._targets_of(job), progress.tally[cells.QUEUED]) if spec.each_node else None
         return Demand(
             progress.id,
             progress.user,
@@ -87,6 +80,19 @@ class Dispatcher:
             tasks=1 if spec.gang else min(progress.tally[cells.QUEUED], spec.limit or _WIDTH, _WIDTH),
         )
 
+    def _targets_of(self, job: Job) -> Targets:
+        progress = job.progress
+        targets, requeues = self._targets.get(progress.id, (None, 0))
+        if not targets or (requeues, len(targets.positions)) != (job.requeues, progress.tally[cells.QUEUED]):
+            targets = Targets(
+                (progress.targets[at], at)
+                for start, stop, cell in progress.tasks.runs(0, progress.tasks.size)
+                if cell & cells.STATE == cells.QUEUED
+                for at in range(start, stop)
+            )
+            self._targets[progress.id] = targets, job.requeues
+        return targets
+
     def refresh(self, job: Job) -> None:
         """Tell the scheduler what the job wants now."""
         progress, spec = job.progress, job.spec
@@ -97,6 +103,7 @@ class Dispatcher:
             if not job.grants or not progress.unfinished:
                 self._since.pop(id, None)
                 self._declines_checked.pop(id, None)
+                self._targets.pop(id, None)
             self._scheduler.withdraw(id)
         elif 0 < spec.limit <= len(job.grants):
             self._scheduler.withdraw(id)
@@ -210,7 +217,7 @@ class Dispatcher:
         """The tasks for one grant: one, or a run of those that have proved short."""
         progress, spec = job.progress, job.spec
         if spec.each_node:
-            return [(progress.id, progress.targets.index(node), 1)]
+            return [(progress.id, self._targets_of(job).take(node), 1)]
         start, stop = _first_queued(job)
         waiting = progress.tally[cells.QUEUED] + self._scheduler.waiting_alike(progress.id) - 1
         room = self._room(job) if waiting > 1 and node not in self.failures.streaks else 1

@@ -128,3 +128,4 @@ class Job(Struct, eq=False, gc=False):
     grants: dict[int, Grant] = {}  # those with a run of it that is not void
     environment: bytes | None = None  # sealed; kept here from its end until the history has it
     fresh: list[Block] = []  # not yet in the history
+    requeues: int = 0  # goes up whenever a task becomes queued again

@@ -107,8 +107,9 @@ class State:
         total[old] -= count
         own[new] += count
         total[new] += count
-        if new == cells.QUEUED and start < progress.cursor:
-            progress.cursor = start
+        if new == cells.QUEUED:
+            progress.cursor = min(progress.cursor, start)
+            job.requeues += 1
         self.touch(job)
 
     def note(self, kind: str, text: str, job: int | None = None, node: str | None = None) -> None:

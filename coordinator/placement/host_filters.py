@@ -108,7 +108,7 @@ class EachNode:
     lasting: ClassVar[bool] = True
 
     def passing(self, traits: Traits, terms: Terms) -> int:
-        return EVERY if terms.only is None else traits.with_ids(terms.only)
+        return EVERY if terms.only is None else terms.only[0].hosts(traits)
 
     def reason(self, host: Host, terms: Terms) -> str:
         return "has no waiting task of this job"

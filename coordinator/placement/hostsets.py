@@ -142,7 +142,7 @@ class Traits:
     def __init__(self) -> None:
         self.version = 0
         self._hosts: defaultdict[str, dict[Any, int]] = defaultdict(dict)
-        self._last_ids: tuple[frozenset[str], int] = frozenset(), 0
+        self.ids_version = 0
 
     def replace(self, host: int, old: Iterable[Trait], new: Iterable[Trait]) -> None:
         before, after = dict.fromkeys(old), dict.fromkeys(new)
@@ -152,7 +152,7 @@ class Traits:
                 values[value] = hosts
             self.version += 1
             if kind == "id":
-                self._last_ids = frozenset(), 0
+                self.ids_version += 1
 
     def having(self, kind: str, value: Hashable) -> int:
         return self._hosts[kind].get(value, 0)
@@ -166,11 +166,22 @@ class Traits:
     def values(self, kind: str) -> dict[Any, int]:
         return self._hosts[kind]
 
-    def with_ids(self, ids: frozenset[str]) -> int:
-        """As `having_any`, but quick for a large set that differs little from the one before."""
-        last, hosts = self._last_ids
-        changed = last ^ ids
-        if len(changed) > len(ids):
-            changed, hosts = ids, 0
-        self._last_ids = ids, hosts ^ self.having_any("id", changed)
-        return self._last_ids[1]
+
+class Targets:
+    """The nodes that have a queued task of an --each-node job. Taking one is quick at any size."""
+
+    def __init__(self, positions: Iterable[tuple[str, int]]) -> None:
+        self.positions = dict(positions)  # of each node's task
+        self._taken: list[str] = []
+        self._hosts, self._ids_version = 0, -1
+
+    def take(self, node: str) -> int:
+        self._taken.append(node)
+        return self.positions.pop(node)
+
+    def hosts(self, traits: Traits) -> int:
+        if self._ids_version != traits.ids_version:
+            self._hosts, self._ids_version = traits.having_any("id", self.positions), traits.ids_version
+        self._hosts &= ~traits.having_any("id", self._taken)
+        self._taken.clear()
+        return self._hosts

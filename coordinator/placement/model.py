@@ -1,11 +1,15 @@
 """What the leader tells the scheduler, and what it gets back."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from ...protocol.job import Allocation, Needs
 from ...protocol.node import NodeInfo
+
+if TYPE_CHECKING:
+    from .hostsets import Targets
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,7 @@ class Demand(Struct, frozen=True, gc=False):
     time_limit: float | None = None
     declined: tuple[tuple[str, str], ...] = ()  # (node id, reason): excluded for this job
     avoid: tuple[str, ...] = ()  # node ids where it failed, so that another is preferred
-    only: frozenset[str] | None = None  # --each-node: the node ids that still have a queued task
+    only: "tuple[Targets, int] | None" = None  # --each-node; with their number, so that a change shows
     tasks: int = 1  # roughly how many could start now; a blocked job reserves up to that many hosts
 
 

@@ -14,6 +14,7 @@ from ...protocol.job import Allocation
 from ...protocol.views import Explanation
 from . import explain
 from .fleet import Fleet, Node, same_terms
+from .hostsets import Targets
 from .line import Line
 from .matcher import Matcher
 from .model import Demand, Host, Placement
@@ -24,7 +25,7 @@ from .room import Booking
 from .shape import Shapes
 from .shares import Account, Shares, charge
 
-__all__ = ["Demand", "Host", "Placement", "Scheduler"]
+__all__ = ["Demand", "Host", "Placement", "Scheduler", "Targets"]
 
 _WIDENED_PER_STEP = 500
 

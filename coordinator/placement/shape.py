@@ -11,6 +11,7 @@ from .kinds import kind_of
 from .model import Demand
 
 if TYPE_CHECKING:
+    from .hostsets import Targets
     from .room_filters import RoomFilter
 
 CPU = 1000  # in millicpus
@@ -30,7 +31,7 @@ class Terms(Struct, frozen=True, cache_hash=True, gc=False):
     hosts: tuple[str, ...]
     gang: int
     declined: tuple[tuple[str, str], ...]
-    only: frozenset[str] | None
+    only: "tuple[Targets, int] | None"
     awaited: tuple[str, ...]  # the preferred hosts that the job still holds out for
 
 
@@ -93,7 +94,7 @@ class Shapes:
             demand.only,
             awaited,
         )
-        if demand.only is not None:  # as large as the cluster, and different after every placement
+        if demand.only is not None:  # different after every placement
             return Shape(terms)
         shape = self._known.get(terms)
         if shape is None:

@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from covey.coordinator.jobs import cells
 from covey.coordinator.ledger.timing import TIMEOUT_S_MIN, Timing
 from covey.coordinator.turn import Session
-from covey.protocol import cluster, grants
+from covey.protocol import cluster, grants, local
 from tests.coordinator.lone import ANN, NODE, Lone, enqueue, job
 
 
@@ -49,3 +50,20 @@ def test_placement_gives_way_while_nodes_are_being_let_in(crowd):
     assert placed_in_a_turn() == 16
     crowd.now += 0.3
     assert placed_in_a_turn() == 256
+
+
+def test_each_node_gets_its_task_though_tasks_are_held_and_released_meanwhile(crowd):
+    def steer(action, index):
+        request = local.Control(action, [local.Target(5, index)])
+        crowd.leader.receive(crowd.session, cluster.Ask(ANN, request))
+
+    crowd.leader.receive(crowd.session, cluster.Ask(ANN, enqueue(job("all", each_node=True))))
+    steer("hold", 500)
+    crowd.settle()
+    tasks, targets = (progress := crowd.replica.table.jobs[5].progress).tasks, progress.targets
+    waiting = next(at for at in range(1, tasks.size) if tasks.get(at) == cells.QUEUED)
+    steer("hold", waiting + 1)
+    steer("release", 500)
+    crowd.settle()
+    granted = {(grant.node, grant.runs[0].first) for grant in crowd.replica.table.jobs[5].grants.values()}
+    assert granted == {(node, at) for at, node in enumerate(targets) if at not in (0, waiting)}  # 0 is full

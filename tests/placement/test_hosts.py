@@ -3,6 +3,7 @@
 import pytest
 from msgspec import structs
 
+from covey.coordinator.placement.scheduler import Targets
 from covey.protocol.job import Allocation
 
 from .world import G, World, host, jobs
@@ -123,7 +124,7 @@ def test_a_gang_starts_on_distinct_hosts_or_not_at_all():
 
 def test_each_node_runs_once_on_every_host():
     world = World(*[host(name) for name in "abc"])
-    world.submit(only=frozenset(world.hosts), tasks=3)
+    world.submit(only=(Targets((node, 0) for node in world.hosts), 3), tasks=3)
     assert sorted(task.node for task in world.place()) == ["a", "b", "c"]
 
 

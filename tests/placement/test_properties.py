@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from covey.coordinator.placement.line import LAST
 from covey.coordinator.placement.reservations import LINES_PER_SIEVE, REVIEW_S
+from covey.coordinator.placement.scheduler import Targets
 from covey.protocol import cpu_level
 from covey.protocol.binding import parse
 from covey.protocol.job import ALL_CPUS
@@ -77,8 +78,9 @@ class CheckedWorld(World):
         if kind < 0.1:
             chosen["gang"] = rng.randint(1, 3)
         elif kind < 0.15:
-            chosen["only"] = frozenset(f"id-{name}" for name in some_names())
-            chosen["tasks"] = len(chosen["only"])
+            targets = Targets((f"id-{name}", 0) for name in some_names())
+            chosen["tasks"] = len(targets.positions)
+            chosen["only"] = targets, chosen["tasks"]
         elif kind < 0.3:
             chosen["tasks"] = rng.randint(2, 6)
         return self.submit(
@@ -94,7 +96,7 @@ class CheckedWorld(World):
             (node.down, node.unfit, node.refused, node.info.role) == (None, None, None, "worker")
             and offer.only_user in (None, demand.user)
             and node.info.id not in dict(demand.declined)
-            and (demand.only is None or node.info.id in demand.only)
+            and (demand.only is None or node.info.id in demand.only[0].positions)
             and (not needs.hosts or node.info.name in needs.hosts)
             and set(needs.labels) <= set(offer.labels)
             and (needs.cpu_level is None or cpu_level.admits(needs.cpu_level, offer.cpu_level))

@@ -99,7 +99,9 @@ class World:
         if demand.tasks == 1:
             self.cancel(demand.job)
         else:
-            only = demand.only and demand.only - {placement.slots[0][0]}
+            if only := demand.only:
+                only[0].take(placement.slots[0][0])
+                only = only[0], only[1] - 1
             self.want(structs.replace(demand, tasks=demand.tasks - 1, only=only))
         return tasks
 
