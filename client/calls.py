@@ -43,7 +43,7 @@ def _enqueue(jobs: list[Message], token: str, environment: bytes | None) -> Call
     if environment is None:
         environment = submission.environment()
     try:
-        return (yield from ask({"op": "submit", "jobs": jobs, "environment": environment}))
+        receipts = yield from ask({"op": "submit", "jobs": jobs, "environment": environment})
     except UnavailableError as error:
         unknown = UnknownOutcomeError(
             f"{error}\nThe submission may or may not have been stored. "
@@ -51,6 +51,7 @@ def _enqueue(jobs: list[Message], token: str, environment: bytes | None) -> Call
         )
         unknown.token = token
         raise unknown from None
+    return [receipt["id"] for receipt in receipts]
 
 
 def _with_defaults(keywords: JobKeywords) -> Message:

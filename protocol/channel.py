@@ -1,10 +1,13 @@
 """Typed messages over a connection of the event loop."""
 
 import asyncio
+import copy
 import socket
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
@@ -19,6 +22,14 @@ _UNREAD_BYTES = 512 << 10  # with more than this and no reader, the other end ha
 _encode = msgspec.msgpack.Encoder().encode
 
 
+@dataclass(slots=True)
+class _Follower(Generic[T]):
+    decoder: msgspec.msgpack.Decoder[T]
+    take: Callable[[T], bool | None]
+    limit: int
+    last: asyncio.Future[T]
+
+
 class Channel(asyncio.Protocol):
     """One connection, for one reader at a time. What is sent in one turn of the loop leaves in one write."""
 
@@ -28,6 +39,7 @@ class Channel(asyncio.Protocol):
         self._handler = handler
         self._frames = Frames()
         self._outgoing: list[bytes] = []
+        self._flush_due = False
         self._reader: Callable[[], None] | None = None
         self._paused = False
         self._ended = False  # nothing more will arrive
@@ -40,12 +52,13 @@ class Channel(asyncio.Protocol):
 
     def send(self, message: object) -> None:
         """Queue a message. A closed channel drops it; reading is what reports the closing."""
-        if not self._outgoing:
+        if not self._flush_due:
+            self._flush_due = True
             self._loop.call_soon(self.flush)
         self.queue(message)
 
     def queue(self, message: object) -> None:
-        """As `send`, for a caller that is about to `flush`."""
+        """As `send`, but it waits for a `flush` or a later message."""
         self._outgoing.append(frame(_encode(message)))
 
     def write(self, data: bytes) -> None:
@@ -54,6 +67,7 @@ class Channel(asyncio.Protocol):
         self.flush()
 
     def flush(self) -> None:
+        self._flush_due = False
         if self._outgoing:
             if not self.transport.is_closing():
                 self.transport.write(b"".join(self._outgoing))
@@ -90,25 +104,29 @@ class Channel(asyncio.Protocol):
 
         `take` is called as the bytes arrive, which spares a busy connection a task's wake-up for each.
         """
-        last: asyncio.Future[T] = self._loop.create_future()
-
-        def deliver() -> None:
+        follower = _Follower(decoder, take, limit, self._loop.create_future())
+        first = self._loop.call_soon(self._deliver, follower)
+        try:
+            return await follower.last
+        finally:
+            first.cancel()
             self._reader = None
-            try:
-                while not last.done():
-                    if (body := self._frames.pop(limit)) is None:
-                        if self._ended:
-                            raise self._loss()
-                        return self._await_bytes(deliver)
-                    if take(message := _decode(decoder, body)) and not last.done():
-                        last.set_result(message)
-            except Exception as error:
-                if last.done():
-                    raise
-                last.set_exception(error)
+            del follower.last  # An error in it would close a cycle, which a coordinator seldom collects.
 
-        self._loop.call_soon(deliver)
-        return await last
+    def _deliver(self, follower: _Follower[T]) -> None:
+        self._reader = None
+        try:
+            while not follower.last.done():
+                if (body := self._frames.pop(follower.limit)) is None:
+                    if self._ended:
+                        raise self._loss()
+                    return self._await_bytes(partial(self._deliver, follower))
+                if follower.take(message := _decode(follower.decoder, body)) and not follower.last.done():
+                    follower.last.set_result(message)
+        except Exception as error:
+            if follower.last.done():
+                raise
+            follower.last.set_exception(error)
 
     async def read(self) -> bytes:
         """Bytes as they came, from the end of the last message on. None are left once it gives b""."""
@@ -139,7 +157,7 @@ class Channel(asyncio.Protocol):
 
     def _loss(self) -> OSError:
         if isinstance(self._error, OSError):
-            return self._error
+            return copy.copy(self._error)  # its traceback would tie this channel into a cycle
         return ConnectionResetError("the other end closed the connection")
 
     # Closing.

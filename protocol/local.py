@@ -120,7 +120,7 @@ class Submit(Request, tag="submit"):
 
 
 class Enqueue(Request, tag="enqueue"):
-    """Takes all of the jobs or none. Gives their ids once they are durable."""
+    """Takes all of the jobs or none. Gives a `Receipt` for each once they are durable."""
 
     jobs: list[JobSpec]
 

@@ -9,6 +9,10 @@ from .node import Utilization
 from .topology import Topology
 
 
+class Receipt(Struct, gc=False):
+    id: int  # of a job that is durable
+
+
 class Site(Struct):
     """A node that has been granted tasks of a job."""
 

@@ -25,13 +25,14 @@ class Scratch:
     def __init__(self, prefix: str) -> None:
         self._prefix = os.fsencode(prefix)
         self._folder: bytes | None = None
-        self._fresh: tuple[int, int, int] | None = None
+        self._fresh: tuple[int, ...] | None = None
         self._files: bytes | None = None
 
     def folder(self) -> bytes:
         if self._folder is None:
             self._folder = self._make()
-            os.utime(self._folder, (0, 0))  # so that any use of it shows, however coarse the clock
+            # A random time long ago, so that any use shows, however coarse the clock and whatever it resets.
+            os.utime(self._folder, (then := 1 + int.from_bytes(os.urandom(3)), then))
             self._fresh = _fingerprint(self._folder)
         return self._folder
 
@@ -64,9 +65,9 @@ class Scratch:
         return path
 
 
-def _fingerprint(path: bytes) -> tuple[int, int, int] | None:
+def _fingerprint(path: bytes) -> tuple[int, ...] | None:
     try:
         status = os.lstat(path)
     except OSError:
         return None
-    return status.st_ino, status.st_mode, status.st_mtime_ns
+    return status.st_ino, status.st_mode, status.st_gid, status.st_mtime_ns, status.st_ctime_ns

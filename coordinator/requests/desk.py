@@ -6,7 +6,7 @@ from ...protocol import limits, local
 from ...protocol.cluster import Ask
 from ...protocol.errors import CoveyError, UnavailableError, UsageError
 from ...protocol.units import counted
-from ...protocol.views import Explanation, TotalsView
+from ...protocol.views import Explanation, Receipt, TotalsView
 from ..absence import Absences
 from ..dispatch import Dispatcher
 from ..jobs import cells, describe
@@ -132,7 +132,7 @@ class Desk:
                     raise
             else:
                 self._turn.fence()
-                self.waits.answer(session, request.id, ids)
+                self.waits.answer(session, request.id, list(map(Receipt, ids)))
                 return
         self._parked.append((session, ask, since))
 

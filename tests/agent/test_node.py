@@ -25,7 +25,7 @@ def submit(node, /, *argv, **options):
     job = JobOptions(
         f"{argv}{options}", [word.encode() for word in argv], bytes(node.cluster.root), **options
     )
-    return node.ask(Submit([job], b"PATH=/usr/bin:/bin\0"))[0]
+    return node.ask(Submit([job], b"PATH=/usr/bin:/bin\0"))[0]["id"]
 
 
 def start_sleeper(node, script="exec sleep 1000"):

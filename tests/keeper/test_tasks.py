@@ -140,7 +140,14 @@ async def test_tmpdir_is_private_empty_and_removed(node):
     lines = [line.split() for line in (await node.read(run.key))[0].splitlines()]
     assert [(mode, os.path.exists(path)) for mode, path in lines] == [(b"700", False)] * 3
     unused = (await variables(node))[b"TMPDIR"]
-    await until(lambda: not os.path.exists(unused))
+    await node.close()
+    assert not os.path.exists(unused)
+
+
+async def test_a_tmpdir_with_its_times_reset_is_not_taken_for_untouched(node):
+    outcome, _ = await node.run(node.job("echo stale > $TMPDIR/out.o; find $TMPDIR -exec touch -d @0 {} +"))
+    assert outcome.succeeded
+    assert (await node.run(node.job("ls -A $TMPDIR; echo end")))[1] == b"end\n"
 
 
 async def test_output_files(node, tmp_path):

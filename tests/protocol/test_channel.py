@@ -1,5 +1,8 @@
 import asyncio
+import contextlib
+import gc
 import socket
+import weakref
 
 import msgspec
 import pytest
@@ -7,6 +10,7 @@ import uvloop
 
 from covey.protocol.channel import over_unix
 from covey.protocol.errors import ProtocolError
+from covey.protocol.framing import frame
 
 ANY = msgspec.msgpack.Decoder()
 
@@ -71,3 +75,36 @@ def test_a_follower_that_takes_little_at_a_time_holds_its_sender_back(connected)
         for _ in range(2000):
             await ours.follow(ANY, lambda _: True)
         assert theirs.backlog > 15_000_000
+
+
+def test_a_message_that_waits_in_the_queue_holds_up_no_later_one(connected):
+    @connected
+    async def _(ours, theirs):
+        theirs.queue(1)
+        theirs.send(2)
+        assert [await ours.receive(ANY), await ours.receive(ANY)] == [1, 2]
+
+
+@pytest.mark.parametrize("ending", ["stopped", "closed", "reset"])
+def test_a_follower_is_freed_without_the_collector(connected, ending):
+    @connected
+    async def _(ours, theirs):
+        def take(_):
+            return ending == "stopped"
+
+        alive = weakref.ref(take)
+        asyncio.get_running_loop().call_later(0.01, theirs.write, frame(b"\x00"))
+        if ending == "reset":  # Closing with unread bytes resets the connection.
+            theirs.transport.pause_reading()
+            ours.write(b"unread")
+        if ending != "stopped":
+            asyncio.get_running_loop().call_later(0.02, theirs.close)
+        gc.disable()
+        try:
+            with contextlib.suppress(OSError):
+                await ours.follow(ANY, take)
+            del take
+            await asyncio.sleep(0)
+            assert alive() is None
+        finally:
+            gc.enable()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from covey.protocol import items, local
 from covey.protocol.job import ALL_CPUS, JobSpec, Needs, Program
-from covey.protocol.views import JobDetail, JobView, TaskPage
+from covey.protocol.views import JobDetail, JobView, Receipt, TaskPage
 
 from ..ledger_faults import require
 
@@ -143,8 +143,8 @@ class Workload:
         return plan
 
     def enqueue(self, plans):
-        def acknowledged(ids):
-            for plan, id in zip(plans, ids, strict=True):
+        def acknowledged(receipts):
+            for plan, id in zip(plans, [each.id for each in receipts], strict=True):
                 job = self.judge.books.job(id)
                 require(job and job.spec.token == plan.spec.token, "an acknowledged job is committed")
                 require(plan.id in (None, id), "a token makes one job")
@@ -153,7 +153,7 @@ class Workload:
                     self.acknowledged.append(plan)
 
         self.judge.plans.update((plan.spec.token, plan) for plan in plans)
-        self.ask(plans[0].user, local.Enqueue([plan.spec for plan in plans]), list[int], acknowledged)
+        self.ask(plans[0].user, local.Enqueue([plan.spec for plan in plans]), list[Receipt], acknowledged)
 
     def resubmit(self):
         if self.judge.plans:
