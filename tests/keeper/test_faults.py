@@ -183,3 +183,12 @@ async def test_the_task_furthest_above_its_share_goes_first(rig):
     assert rig.outcomes[within] == []
     _, printed = await rig.run(rig.job("nproc; cat /proc/self/oom_score_adj"), allocation=Allocation((101,)))
     assert printed.split() == [b"%d" % len(CPUS), b"500"]
+
+
+async def test_an_untouched_tmpdir_is_replaced_if_cleared_away_and_goes_with_its_shepherd(rig):
+    _, first = await rig.run(rig.job("printf $TMPDIR"))
+    os.rmdir(first)
+    _, second = await rig.run(rig.job("test -d $TMPDIR && printf $TMPDIR"))
+    assert os.path.isdir(second)
+    await rig.close()
+    assert not os.path.exists(second)

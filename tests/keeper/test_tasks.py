@@ -139,9 +139,6 @@ async def test_tmpdir_is_private_empty_and_removed(node):
     await node.complete(run)
     lines = [line.split() for line in (await node.read(run.key))[0].splitlines()]
     assert [(mode, os.path.exists(path)) for mode, path in lines] == [(b"700", False)] * 3
-    unused = (await variables(node))[b"TMPDIR"]
-    await node.close()
-    assert not os.path.exists(unused)
 
 
 async def test_a_tmpdir_with_its_times_reset_is_not_taken_for_untouched(node):
