@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ....protocol.channel import Channel
 from ....protocol.launch import EtcdSettings, Launch, Peer
