@@ -6,7 +6,6 @@ import signal
 import sys
 
 import psutil
-import pytest
 
 from covey.agent.keeper import handle
 from covey.agent.keeper.handle import stop_keeper
@@ -106,11 +105,20 @@ async def test_a_killed_or_stopped_shepherd_costs_one_task(rig):
     assert (await rig.run(rig.job(["true"])))[0].succeeded
 
 
-@pytest.mark.slow
-async def test_an_idle_keeper_is_alone_and_wakes_for_work(rig):
-    assert (await rig.run(rig.job(["true"])))[0].succeeded
-    await until(lambda: not psutil.Process(rig.handle.pid).children())
-    assert (await rig.run(rig.job(["true"])))[0].succeeded
+async def test_an_idle_keeper_is_alone_and_wakes_for_work(tmp_path):
+    impatient = (
+        "import sys; from covey.agent.keeper import __main__, pool; "
+        "pool.IDLE_S, pool.HIBERNATE_AFTER_S = 0.1, 0.3; __main__.main(sys.argv[1:])"
+    )
+    keeper = await asyncio.create_subprocess_exec(sys.executable, "-Pc", impatient, tmp_path / "keeper")
+    rig = await Rig(tmp_path, spawn=False).attach()
+    try:
+        assert (await rig.run(rig.job(["true"])))[0].succeeded
+        await until(lambda: not psutil.Process(keeper.pid).children())
+        assert (await rig.run(rig.job(["true"])))[0].succeeded
+    finally:
+        await rig.close()
+        await keeper.wait()
 
 
 async def test_a_lease_ends_even_if_the_keeper_is_frozen(rig):
