@@ -18,6 +18,10 @@ def widen(pipe: int, size: int) -> None:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, size)
 
 
+def _wishes(run: Run) -> object:
+    return run.program.input, run.program.output, run.program.error
+
+
 class Inlet:
     """Passes a client's input on to the task. Input may come before the task does."""
 
@@ -102,11 +106,11 @@ class Stdio:
         self.outlets: dict[int, int] = {}  # the stream that each descriptor carries
         self._kept: list[int] = []
         self._lent: list[int] = []
-        self._untouched_for: Run | None = None
+        self._untouched_for: object = None
 
     def serves(self, run: Run) -> bool:
-        """Pipes that a task left as they were serve the next task of its run."""
-        return self._untouched_for is run and all(map(os.get_blocking, self.streams.values()))
+        """Pipes that a task left as they were serve the next task of its grant."""
+        return self._untouched_for == _wishes(run) and all(map(os.get_blocking, self.streams.values()))
 
     def open(self, run: Run, index: int, node: str, inlet: Inlet | None) -> None:
         self.close()
@@ -126,7 +130,7 @@ class Stdio:
         shared = output is not None and error in (None, output)
         second = first if shared else self._open_stream(STDERR, error, run)
         self.streams[1], self.streams[2] = first, second
-        self._untouched_for = None if self._lent else run
+        self._untouched_for = None if self._lent else _wishes(run)
         return None
 
     def spawned(self) -> None:

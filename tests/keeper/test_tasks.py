@@ -147,6 +147,14 @@ async def test_a_tmpdir_with_its_times_reset_is_not_taken_for_untouched(node):
     assert (await node.run(node.job("ls -A $TMPDIR; echo end")))[1] == b"end\n"
 
 
+async def test_the_jobs_of_one_grant_keep_their_output_apart(node):
+    options = [{}, {}, {"output": b"/dev/null"}, {}, {}, {}]
+    scripts = "true", "echo 1", "echo 2", "true", "echo 4", "echo 5"
+    runs = [node.job(script, key=f"apart{at}", **options[at]) for at, script in enumerate(scripts)]
+    assert all(outcome.succeeded for outcome in await node.ended(node.grant(*runs)))
+    assert [(await node.read(run.key))[0] for run in runs] == [b"", b"1\n", b"", b"", b"4\n", b"5\n"]
+
+
 async def test_output_files(node, tmp_path):
     pattern, script = bytes(tmp_path / "%j.%t.%a%%"), "echo out; echo err >&2"
     for append, expected in [(False, 1), (True, 2), (False, 1)]:
