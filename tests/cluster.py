@@ -23,6 +23,8 @@ import msgspec
 import psutil
 
 from covey.agent import keyfile
+from covey.agent.keeper.nursery import Nursery
+from covey.agent.keeper.scratch import remove_tree
 from covey.protocol import sockets
 from covey.protocol.errors import CoveyError, from_wire
 from covey.protocol.framing import Frames, frame
@@ -370,6 +372,9 @@ class Cluster:
             for node in self.nodes:
                 if node.process:
                     node.process.wait(PATIENCE_S)
+                with contextlib.suppress(FileNotFoundError):  # as its next keeper would
+                    for folder in Nursery(str(node.dir / "keeper"), None).scratch_folders():
+                        remove_tree(folder)
         finally:
             if self.network:
                 self.network.close()
