@@ -246,7 +246,7 @@ class Dispatcher:
         return spans
 
     def _room(self, job: Job) -> int:
-        if (pace := self._paces.get(kind_of(job))) is None or 2 * pace.seconds > GRANT_S:
+        if (pace := self._paces.get(kind_of(job))) is None:
             return 1
         room = min(int(GRANT_S / pace.seconds), pace.proved * _GROWTH, GRANT_TASKS)
         if lines := job.spec.items:

@@ -81,7 +81,7 @@ def live_runs(state: State, grant: Grant) -> list[tuple[Job, Run]]:
 def record(state: State, command: Record) -> None:
     grant = state.grants[command.grant]
     state.unsaved.grants.add(grant.id)
-    jobs = {run.job: state.jobs[run.job] for run in grant.runs if not run.void}
+    jobs = {run.job: job for job, run in live_runs(state, grant)}
     outcomes = command.outcomes
     if outcomes:
         grant.done += len(outcomes)

@@ -41,9 +41,6 @@ def spans(parts: Parts, start: int, stop: int) -> Iterator[range]:
 
 
 def between(parts: Parts, start: int, stop: int) -> list[int]:
-    if len(parts) == 1:
-        first, count, step = parts[0]
-        return list(range(first, first + count * step, step)[start:stop])
     return [index for span in spans(parts, start, stop) for index in span]
 
 

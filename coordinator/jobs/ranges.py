@@ -19,7 +19,7 @@ class Ranges(Struct, array_like=True, gc=False):
     def runs(self, start: int, stop: int) -> Iterable[tuple[int, int, int]]:
         """(start, stop, value) of each run, cut to the span. Do not `set` while iterating."""
         if stop - start == 1:  # the usual case, and a generator would triple its cost
-            return ((start, stop, self.values[bisect_right(self.starts, start) - 1]),)
+            return ((start, stop, self.get(start)),)
         return self._walk(start, stop)
 
     def _walk(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:

@@ -123,12 +123,11 @@ class Table(State):
             if progress.unfinished:
                 progress.ended = None
             elif job_id in self.jobs:
-                concluded = not progress.tally[cells.SILENT]
-                if progress.ended is None or concluded:
+                if progress.ended is None or progress.concluded:
                     progress.ended = self.time
                     state = progress.final_state
                     self.note(state, f"job {job_id} ({progress.name}) ended: {state}", job_id)
-                if concluded:
+                if progress.concluded:
                     self._settle(job)
         return changed.values()
 
